@@ -1,0 +1,1 @@
+//! Runs ONNX networks inside a Bevy frame.
