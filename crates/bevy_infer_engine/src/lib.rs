@@ -1,1 +1,12 @@
-//! x
+//! Compiles neural networks to wgpu compute dispatches.
+//!
+//! ```text
+//! .onnx -> Model -(input shapes)-> Graph -> optimized Graph -(tier, precision)-> Program
+//! ```
+
+pub mod cpu;
+mod error;
+pub mod graph;
+
+pub use error::{Error, Result};
+pub use graph::{Builder, DType, Graph, Port, Tensor, TensorType, Value};

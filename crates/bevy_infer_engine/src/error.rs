@@ -1,0 +1,54 @@
+//! The engine's one error type.
+
+/// Why a model could not be loaded, compiled or run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file or graph breaks the rules of its format.
+    #[error("invalid model: {0}")]
+    Invalid(String),
+    /// The model is valid, but needs something that the engine lacks.
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+    /// The data given does not suit the model.
+    #[error("bad input: {0}")]
+    Input(String),
+    /// The model needs more than the device or the engine allows.
+    #[error("over a limit: {0}")]
+    Limit(String),
+    /// The device refused or lost the work.
+    #[error("GPU error: {0}")]
+    Device(String),
+    /// A value did not fit in half precision, so the results are not to be trusted.
+    #[error("a value passed 65504 in half precision: run this model in full precision")]
+    Overflow,
+}
+
+impl Error {
+    /// Says where the error arose, keeping its kind.
+    #[must_use]
+    pub fn within(mut self, place: impl std::fmt::Display) -> Self {
+        if let Self::Invalid(text)
+        | Self::Unsupported(text)
+        | Self::Input(text)
+        | Self::Limit(text)
+        | Self::Device(text) = &mut self
+        {
+            *text = format!("{place}: {text}");
+        }
+        self
+    }
+}
+
+/// A result with the engine's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;
