@@ -6,7 +6,9 @@
 
 pub mod cpu;
 mod error;
+pub mod gpu;
 pub mod graph;
+mod optimize;
 
 pub use error::{Error, Result};
 pub use graph::{Builder, DType, Graph, Port, Tensor, TensorType, Value};

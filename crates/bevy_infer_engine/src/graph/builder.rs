@@ -5,9 +5,10 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc};
 use super::{DType, Element, Graph, Node, Op, Port, Tensor, TensorType, Value};
 use crate::{Result, cpu, error::ensure};
 
-/// Constants may grow to this many elements by folding. Larger ones are cheaper to compute
-/// where they are used than to store.
-const FOLDED_GROWTH: usize = 1 << 14;
+/// A constant is folded if it has at most this many elements, or [`FOLDED_GROWTH`] times those of
+/// its operands. Others are cheaper to compute where they are used than to store.
+const ALWAYS_FOLDED: usize = 1 << 14;
+const FOLDED_GROWTH: usize = 4;
 
 /// Makes a [`Graph`]. Types are checked, constants folded and equal nodes shared as it goes.
 ///
@@ -133,10 +134,11 @@ impl Builder {
             return Ok(self.constant(Tensor::from_bytes(&ty, &[])?));
         }
         let node = Node { op, operands: operands.to_vec(), ty };
-        let constants: Option<Vec<Tensor>> = operands.iter().map(|&v| self.as_constant(v)).collect();
+        let constants: Option<Vec<Tensor>> =
+            operands.iter().map(|&v| self.as_constant(v)).collect();
         if let Some(constants) = constants {
             let given: usize = constants.iter().map(|tensor| tensor.ty().len()).sum();
-            if node.ty.len() <= given.max(FOLDED_GROWTH) {
+            if node.ty.len() <= (given * FOLDED_GROWTH).max(ALWAYS_FOLDED) {
                 return Ok(self.constant(cpu::evaluate_node(&node, &constants)?));
             }
         }

@@ -64,7 +64,12 @@ impl Builder {
     }
 
     /// A function of each pair of elements.
-    pub fn binary(&self, op: Binary, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Value> {
+    pub fn binary(
+        &self,
+        op: Binary,
+        a: impl Into<Operand>,
+        b: impl Into<Operand>,
+    ) -> Result<Value> {
         let [a, b] = self.of_one_type(a.into(), b.into())?;
         let dtype = self.dtype(a);
         check_binary(op, dtype)?;
@@ -131,7 +136,12 @@ impl Builder {
         self.push(Op::ArgSort { axis, descending }, &[x], TensorType::new(DType::I64, ty.shape))
     }
 
-    fn elementwise<const N: usize>(&self, op: Op, mut xs: [Value; N], dtype: DType) -> Result<Value> {
+    fn elementwise<const N: usize>(
+        &self,
+        op: Op,
+        mut xs: [Value; N],
+        dtype: DType,
+    ) -> Result<Value> {
         let rank = xs.iter().map(|&x| self.rank(x)).max().unwrap_or(0);
         for x in &mut xs {
             *x = self.with_rank(*x, rank)?;

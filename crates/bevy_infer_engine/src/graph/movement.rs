@@ -61,7 +61,14 @@ impl Builder {
     }
 
     /// Takes `len` elements along `axis`, from `start` by `step`, which may be negative.
-    pub fn slice(&self, x: Value, axis: usize, start: usize, len: usize, step: isize) -> Result<Value> {
+    pub fn slice(
+        &self,
+        x: Value,
+        axis: usize,
+        start: usize,
+        len: usize,
+        step: isize,
+    ) -> Result<Value> {
         let mut ty = self.ty(x);
         check_axis(axis, &ty)?;
         ty.shape[axis] = len;
@@ -81,7 +88,10 @@ impl Builder {
     pub fn broadcast(&self, x: Value, shape: &[usize]) -> Result<Value> {
         let x = self.with_rank(x, shape.len())?;
         let source = self.shape(x);
-        ensure!(broadcast_shapes(&[&source, shape])? == shape, "{source:?} is not within {shape:?}");
+        ensure!(
+            broadcast_shapes(&[&source, shape])? == shape,
+            "{source:?} is not within {shape:?}"
+        );
         let follow = |axis| match source[axis] == shape[axis] {
             true => Coordinate::along(axis),
             false => Coordinate::fixed(0),
@@ -93,7 +103,8 @@ impl Builder {
     pub fn repeat(&self, x: Value, factors: &[usize]) -> Result<Value> {
         let source = self.shape(x);
         ensure!(factors.len() == source.len(), "{source:?} cannot be repeated by {factors:?}");
-        let shape: Vec<_> = source.iter().zip(factors).map(|(n, &by)| n.saturating_mul(by)).collect();
+        let shape: Vec<_> =
+            source.iter().zip(factors).map(|(n, &by)| n.saturating_mul(by)).collect();
         let divide = |(axis, &divisor)| Coordinate { divisor, ..Coordinate::along(axis) };
         self.view(x, &shape, factors.iter().enumerate().map(divide).collect())
     }

@@ -1,0 +1,152 @@
+//! A wgpu device, at the best tier that it runs correctly.
+
+use std::sync::Arc;
+
+use super::{Kernels, Options, Precision, Program, Tier, cache::Cache, plan::Plan, target::Target};
+use crate::{
+    Builder, DType, Error, Graph, Result, Tensor, TensorType,
+    graph::{Conv, ConvAxis},
+};
+
+/// Compiles graphs for one device. Clones share their pipelines and weights.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    pub(super) cache: Arc<Cache>,
+    pub(super) checks_shaders: bool,
+    target: Arc<Target>,
+    tier_reason: Arc<str>,
+}
+
+impl Gpu {
+    /// Takes the best tier, up to `highest`, that the device has and computes correctly with.
+    ///
+    /// This blocks while it tries the tier, so call it off the main thread.
+    pub fn new(
+        adapter: &wgpu::Adapter,
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        highest: Tier,
+    ) -> Result<Self> {
+        let mut reason = match highest {
+            Tier::Matrix => "the best tier".to_owned(),
+            _ => "the highest tier allowed".to_owned(),
+        };
+        for tier in [Tier::Matrix, Tier::Extended, Tier::Baseline]
+            .into_iter()
+            .filter(|&tier| tier <= highest)
+        {
+            let attempt = Target::new(adapter, &device, tier).and_then(|target| {
+                let gpu = Self {
+                    device: device.clone(),
+                    queue: queue.clone(),
+                    cache: Arc::default(),
+                    checks_shaders: false,
+                    target: Arc::new(target),
+                    tier_reason: reason.as_str().into(),
+                };
+                if tier > Tier::Baseline {
+                    gpu.check_tier()
+                        .map_err(|error| format!("the {tier} tier failed its check: {error}"))?;
+                }
+                Ok(gpu)
+            });
+            match attempt {
+                Ok(gpu) => return Ok(gpu),
+                Err(why_not) => reason = why_not,
+            }
+        }
+        Err(Error::Device(reason))
+    }
+
+    /// The same device, with wgpu's bounds checks in every shader. Kernels do not need them; they
+    /// are for finding faults.
+    #[must_use]
+    pub fn with_shader_checks(&self) -> Self {
+        Self { checks_shaders: true, cache: Arc::default(), ..self.clone() }
+    }
+
+    /// The tier in use.
+    pub fn tier(&self) -> Tier {
+        self.target.tier
+    }
+
+    /// Why the tier is no higher.
+    pub fn tier_reason(&self) -> &str {
+        &self.tier_reason
+    }
+
+    /// The device that programs run on.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.device
+    }
+
+    /// The queue that programs write their inputs through.
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.queue
+    }
+
+    /// How many pipelines are compiled and kept.
+    pub fn pipeline_count(&self) -> usize {
+        self.cache.pipeline_count()
+    }
+
+    /// Optimises and plans `graph`, compiles its kernels and allocates its buffers.
+    ///
+    /// This blocks, for seconds when the driver has not seen the kernels, so call it off the main
+    /// thread.
+    pub fn compile(&self, graph: &Graph, options: &Options) -> Result<Program> {
+        Program::new(self, graph, Plan::new(graph, &self.target, options)?)
+    }
+
+    /// Compares a tuned convolution with the reference kernel, on numbers that f16 holds exactly.
+    fn check_tier(&self) -> Result<()> {
+        let pattern = |shape: [usize; 4]| {
+            let elements =
+                (0..shape.iter().product()).map(|i: usize| (i * i % 251 % 7) as f32 - 3.0);
+            Tensor::new(shape, elements.collect())
+        };
+        let b = Builder::new();
+        let data = pattern([1, 32, 9, 19])?;
+        let input = b.input("data", TensorType::new(DType::F32, data.shape()))?;
+        let conv = Conv { axes: vec![ConvAxis::default(); 2], groups: 1 };
+        b.output("result", b.conv(input, b.constant(pattern([32, 32, 2, 2])?), conv)?);
+        let graph = b.finish();
+
+        let run = |precision, kernels| {
+            let options = Options { precision, kernels, ..Options::default() };
+            self.compile(&graph, &options)?.run(std::slice::from_ref(&data))
+        };
+        let [tuned, reference] =
+            [run(Precision::Half, Kernels::Tuned)?, run(Precision::Full, Kernels::Reference)?];
+        if tuned[0].as_slice::<f32>() != reference[0].as_slice::<f32>() {
+            return Err(Error::Device("its convolution gave wrong results".into()));
+        }
+        Ok(())
+    }
+
+    /// Records and submits some work, and blocks until it is done.
+    pub(super) fn execute(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        let submission = catch_errors(&self.device, || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            record(&mut encoder);
+            self.queue.submit([encoder.finish()])
+        })?;
+        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+        self.device.poll(wait).map(drop).map_err(|error| Error::Device(error.to_string()))
+    }
+}
+
+/// Runs `work` so that wgpu's errors come back here, and not to the app's handler, which may quit.
+pub(super) fn catch_errors<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+    let result = work();
+    let errors: Vec<_> =
+        scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+    match errors.first() {
+        None => Ok(result),
+        Some(error) => Err(Error::Device(error.to_string())),
+    }
+}

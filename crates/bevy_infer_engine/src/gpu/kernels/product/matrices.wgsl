@@ -1,0 +1,37 @@
+{# The arithmetic of product.wgsl on cooperative matrices: a subgroup holds a matrix of pixels by
+   output channels for each of its rows and blocks. Strides count items. #}
+{% set matrix = "coop_mat" ~ core.block ~ "x" ~ core.block %}
+
+{% macro declare_sums() %}
+{% for row in range(rows) %}
+{% for block in range(blocks) %}
+var sum{{ row }}_{{ block }} = {{ matrix }}<f32, C>();
+{% endfor %}
+{% endfor %}
+{% endmacro %}
+
+{# Each row of the patch is loaded once and serves every vertical tap. #}
+{% macro multiply(tap_items, block_items) %}
+{% for tap in range(down.taps) %}
+{% for block in range(blocks) %}
+let weights{{ tap }}_{{ block }} = coopLoad<{{ matrix }}<f16, B>>(
+    &weights[weight_start + {{ tap * tap_items + block * block_items }}u], {{ core.block // 8 }}u);
+{% endfor %}
+{% endfor %}
+{% for y in team_rows %}
+let data{{ y }} = coopLoadT<{{ matrix }}<f16, A>>(&staged[data_start + {{ y * row_pitch }}u], {{ pixel_pitch }}u);
+{% for tap in range(down.taps) %}
+{% for row in range(rows) if row * down.stride + tap * down.dilation == y %}
+{% for block in range(blocks) %}
+sum{{ row }}_{{ block }} = coopMultiplyAdd(data{{ y }}, weights{{ tap }}_{{ block }}, sum{{ row }}_{{ block }});
+{% endfor %}
+{% endfor %}
+{% endfor %}
+{% endfor %}
+{% endmacro %}
+
+{% macro put_sums(row, start) %}
+{% for block in range(blocks) %}
+coopStoreT(sum{{ row }}_{{ block }}, &staged[{{ start }} + {{ block * core.block // 4 }}u], DRAIN_PITCH);
+{% endfor %}
+{% endmacro %}

@@ -1,0 +1,178 @@
+//! A convolution or matrix product as the tiled kernel sees it.
+//!
+//! The kernel only knows plain convolutions. *Blocks* turn others into those: neighbouring pixels
+//! of the input or of the output become further channels of one larger pixel. Output blocks make
+//! a transposed convolution plain, and both kinds fill the tiles of layers with few channels.
+
+use serde::Serialize;
+
+use crate::{
+    Graph,
+    graph::{ConvAxis, Node, Op},
+};
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    /// Inputs that share their weights.
+    pub images: usize,
+    /// Parts with weights of their own: a convolution's groups, or a product's batch.
+    pub groups: usize,
+    /// Channels in each group.
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The spatial axes, or a product's rows.
+    pub axes: Vec<Axis>,
+}
+
+/// Block `o` of the output reads blocks `o × stride + k × dilation` of the input, for `k < taps`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Axis {
+    #[serde(skip)]
+    real: ConvAxis,
+    real_taps: usize,
+    /// The real extents of the input and the output.
+    pub source: usize,
+    pub result: usize,
+    pub in_block: usize,
+    pub out_block: usize,
+    /// The real position at which input block 0 starts.
+    pub origin: isize,
+    /// How far before position 0 output block 0 starts.
+    pub shift: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// The number of output blocks.
+    pub extent: usize,
+}
+
+impl Problem {
+    pub fn new(graph: &Graph, node: &Node) -> Self {
+        let [data, weights] = [0, 1].map(|index| &graph.ty(node.operands[index]).shape);
+        let shape = &node.ty.shape;
+        if let Op::Conv(conv) = &node.op {
+            let axis = |(i, &real): (usize, _)| Axis::new(real, weights[i], data[i], shape[i]);
+            let (groups, axes) = (conv.groups, (2..).zip(&conv.axes).map(axis).collect());
+            return Self {
+                images: shape[0],
+                groups,
+                inputs: weights[1],
+                outputs: shape[1] / groups,
+                axes,
+            };
+        }
+        let rank = shape.len();
+        let batch: usize = shape[..rank - 2].iter().product();
+        let shares_weights = weights[..rank - 2].iter().all(|&extent| extent == 1);
+        let (images, groups) = if shares_weights { (batch, 1) } else { (1, batch) };
+        let rows = Axis::new(ConvAxis::default(), 1, shape[rank - 2], shape[rank - 2]);
+        Self { images, groups, inputs: data[rank - 1], outputs: shape[rank - 1], axes: vec![rows] }
+    }
+
+    /// The problem itself, and the forms with larger blocks that may run faster.
+    pub fn forms(&self, block_channels: usize) -> Vec<Self> {
+        let mut forms = vec![self.clone()];
+        let is_narrow = self.inputs.min(self.outputs) < block_channels;
+        if is_narrow && self.axes.len() == 2 && self.axes.iter().all(|axis| axis.real.dilation == 1)
+        {
+            for (growth, packs_input) in [(1, true), (2, true), (2, false)] {
+                let block = |axis: &Axis| {
+                    let in_block = if packs_input { growth * axis.real.stride } else { 1 };
+                    axis.blocked(in_block, growth * axis.real.spread)
+                };
+                let form = Self { axes: self.axes.iter().map(block).collect(), ..self.clone() };
+                if form.in_phases() * form.out_phases() > self.out_phases() {
+                    forms.push(form);
+                }
+            }
+        }
+        forms
+    }
+
+    /// Pixels in a block of the input.
+    pub fn in_phases(&self) -> usize {
+        self.axes.iter().map(|axis| axis.in_block).product()
+    }
+
+    pub fn out_phases(&self) -> usize {
+        self.axes.iter().map(|axis| axis.out_block).product()
+    }
+
+    /// Quads in a block of the input.
+    pub fn in_quads(&self) -> usize {
+        self.inputs.div_ceil(4) * self.in_phases()
+    }
+
+    pub fn out_quads(&self) -> usize {
+        self.outputs.div_ceil(4) * self.out_phases()
+    }
+
+    pub fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.taps).product()
+    }
+
+    /// The extents of the images and of the output's blocks.
+    pub fn row_extents(&self) -> Vec<usize> {
+        std::iter::once(self.images).chain(self.axes.iter().map(|axis| axis.extent)).collect()
+    }
+}
+
+impl Axis {
+    fn new(real: ConvAxis, real_taps: usize, source: usize, result: usize) -> Self {
+        let plain = Self {
+            real,
+            real_taps,
+            source,
+            result,
+            in_block: 1,
+            out_block: 1,
+            origin: -real.pad_before,
+            shift: 0,
+            taps: real_taps,
+            stride: real.stride,
+            dilation: real.dilation,
+            extent: result,
+        };
+        if real.spread == 1 { plain } else { plain.blocked(1, real.spread) }
+    }
+
+    /// The axis in blocks, shifted so that it has the fewest taps.
+    fn blocked(&self, in_block: usize, out_block: usize) -> Self {
+        let stride = out_block * self.real.stride / self.real.spread / in_block;
+        let shifted = |shift: usize| {
+            let mut axis = Self { in_block, out_block, shift, stride, dilation: 1, ..*self };
+            let pairs =
+                (0..out_block).flat_map(|phase| (0..self.real_taps).map(move |k| (phase, k)));
+            let reads: Vec<isize> = pairs.filter_map(|(phase, k)| axis.read_by(phase, k)).collect();
+            axis.origin = reads.iter().copied().min().unwrap_or(0);
+            axis.taps =
+                reads.iter().max().map_or(0, |last| last.abs_diff(axis.origin)) / in_block + 1;
+            axis.extent = (self.result + shift).div_ceil(out_block);
+            axis
+        };
+        (0..out_block).map(shifted).min_by_key(|axis| axis.taps).expect("blocks are not empty")
+    }
+
+    /// The real input position that real tap `k` reads for a pixel of output block 0, if any.
+    fn read_by(&self, phase: usize, k: usize) -> Option<isize> {
+        let ConvAxis { stride, dilation, spread, pad_before, .. } = self.real;
+        let output = phase as isize - self.shift as isize;
+        let position = output * stride as isize + (k * dilation) as isize - pad_before;
+        (position % spread as isize == 0).then_some(position / spread as isize)
+    }
+
+    /// Every use of a real tap, as `[real tap, output phase, tap, input phase]`.
+    pub fn uses(&self) -> Vec<[usize; 4]> {
+        let pairs =
+            (0..self.out_block).flat_map(|phase| (0..self.real_taps).map(move |k| (phase, k)));
+        let place = |(phase, k)| {
+            let offset = self.read_by(phase, k)?.abs_diff(self.origin);
+            Some([k, phase, offset / self.in_block / self.dilation, offset % self.in_block])
+        };
+        pairs.filter_map(place).collect()
+    }
+
+    pub fn real_taps(&self) -> usize {
+        self.real_taps
+    }
+}

@@ -1,0 +1,204 @@
+//! How a problem is cut among workgroups and threads.
+//!
+//! A workgroup makes a patch of pixels, one *team* wide, for a range of output channels. A team
+//! is a subgroup that multiplies cooperative matrices, or 16 threads with a column of pixels each.
+//! It holds `rows` × `blocks` sums. The input is staged in workgroup memory a slice of channels at
+//! a time.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::problem::Problem;
+use crate::gpu::target::Matrices;
+
+/// Bytes in an item of workgroup memory.
+pub const ITEM_BYTES: usize = 16;
+
+/// What does the arithmetic.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Core {
+    pub matrices: bool,
+    /// Pixels across a team.
+    pub width: usize,
+    /// Channels, in and out, of a square block of weights.
+    pub block: usize,
+    pub team_threads: usize,
+    /// Channels in an item of workgroup memory.
+    pub item_channels: usize,
+}
+
+impl Core {
+    pub const REGISTERS: Self =
+        Self { matrices: false, width: 16, block: 4, team_threads: 16, item_channels: 4 };
+
+    pub fn matrices(Matrices { side, subgroup_size }: Matrices) -> Self {
+        Self {
+            matrices: true,
+            width: side,
+            block: side,
+            team_threads: subgroup_size,
+            item_channels: 8,
+        }
+    }
+}
+
+/// The free choices.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Choice {
+    /// Whether pixels form one list and taps are further channels. That wastes no work at the
+    /// edges of small images, but reads the input once for each tap.
+    pub flat: bool,
+    pub rows: usize,
+    pub blocks: usize,
+    /// Teams side by side along rows, output channels and input channels.
+    pub row_teams: usize,
+    pub block_teams: usize,
+    pub depth_teams: usize,
+    /// Blocks of input channels that a team takes from each slice.
+    pub steps: usize,
+    /// Whether the next slice is read into registers during the arithmetic.
+    pub prefetch: bool,
+}
+
+/// One axis of the staged patch.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Patch {
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Outputs, and the inputs that they need.
+    pub outputs: usize,
+    pub inputs: usize,
+}
+
+/// A choice, and all that follows from it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tiling {
+    #[serde(skip)]
+    pub problem: Problem,
+    pub core: Core,
+    #[serde(flatten)]
+    pub choice: Choice,
+    /// Whether the kernel gathers the mean and variance of each channel as it stores.
+    pub has_statistics: bool,
+    pub threads: usize,
+    pub down: Patch,
+    pub across: Patch,
+    /// Input quads of one output pixel and tap; when flat, of all taps.
+    pub depth_quads: usize,
+    pub slices: usize,
+    /// Items of one pixel in a slice, and their distance, which is odd to avoid bank conflicts.
+    pub slice_items: usize,
+    pub pixel_pitch: usize,
+    /// Items between rows of the patch.
+    pub row_pitch: usize,
+    /// Output quads of a workgroup.
+    pub quads: usize,
+    /// Rows of each team that pass through workgroup memory together on their way out.
+    pub drained_rows: usize,
+    pub shared_items: usize,
+    /// Workgroups along the output channels.
+    pub channel_tiles: usize,
+}
+
+impl Tiling {
+    pub fn new(problem: &Problem, core: Core, choice: Choice, has_statistics: bool) -> Self {
+        let patch = |index: usize, outputs: usize| {
+            let (taps, stride, dilation) = match problem.axes.get(index).filter(|_| !choice.flat) {
+                Some(axis) => (axis.taps, axis.stride, axis.dilation),
+                None => (1, 1, 1),
+            };
+            let inputs = (outputs - 1) * stride + (taps - 1) * dilation + 1;
+            Patch { taps, stride, dilation, outputs, inputs }
+        };
+        let (down, across) = (patch(0, choice.rows * choice.row_teams), patch(1, core.width));
+        let depth_quads = problem.in_quads() * if choice.flat { problem.taps() } else { 1 };
+        let slice_channels = choice.steps * choice.depth_teams * core.block;
+        let slice_items = slice_channels / core.item_channels;
+        let pixel_pitch = slice_items | 1;
+        let row_pitch = across.inputs.next_multiple_of(across.stride) * pixel_pitch;
+        let threads =
+            choice.row_teams * choice.block_teams * choice.depth_teams * core.team_threads;
+        let quads = choice.blocks * choice.block_teams * core.block / 4;
+
+        let row_items = choice.row_teams * choice.depth_teams * core.width * (quads | 1);
+        let least_items =
+            (down.inputs * row_pitch).max(if has_statistics { 3 * threads } else { 0 });
+        let fits =
+            |&rows: &usize| choice.rows.is_multiple_of(rows) && rows * row_items <= least_items;
+        let drained_rows = (1..=choice.rows).rfind(fits).unwrap_or(1);
+        Self {
+            problem: problem.clone(),
+            core,
+            choice,
+            has_statistics,
+            threads,
+            down,
+            across,
+            depth_quads,
+            slices: (depth_quads * 4).div_ceil(slice_channels),
+            slice_items,
+            pixel_pitch,
+            row_pitch,
+            quads,
+            drained_rows,
+            shared_items: least_items.max(drained_rows * row_items),
+            channel_tiles: problem.out_quads().div_ceil(quads),
+        }
+    }
+
+    /// Workgroups along the images, down and across. When flat, all are down.
+    pub fn pixel_tiles(&self) -> [usize; 3] {
+        let extents = self.problem.row_extents();
+        if self.choice.flat {
+            let rows: usize = extents.iter().product();
+            return [1, rows.div_ceil(self.down.outputs * self.across.outputs), 1];
+        }
+        [
+            extents[0],
+            extents[1].div_ceil(self.down.outputs),
+            extents[2].div_ceil(self.across.outputs),
+        ]
+    }
+
+    /// Workgroups along the images, down, across, the groups and the output channels.
+    pub fn grid(&self) -> [usize; 5] {
+        let [images, down, across] = self.pixel_tiles();
+        [images, down, across, self.problem.groups, self.channel_tiles]
+    }
+
+    pub fn workgroups(&self) -> usize {
+        self.grid().iter().product()
+    }
+
+    /// Items that a workgroup stages for each slice.
+    pub fn staged_items(&self) -> usize {
+        self.down.inputs * self.across.inputs * self.slice_items
+    }
+
+    /// The rows of its patch that a team reads.
+    pub fn team_rows(&self) -> Vec<usize> {
+        let Patch { taps, stride, dilation, .. } = self.down;
+        let pairs = (0..self.choice.rows)
+            .flat_map(|row| (0..taps).map(move |tap| row * stride + tap * dilation));
+        pairs.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Choice { flat, rows, blocks, row_teams, block_teams, depth_teams, steps, prefetch } =
+            self.choice;
+        write!(
+            f,
+            "{} {} {rows}x{blocks} teams {row_teams}x{block_teams}x{depth_teams} slices {}x{steps} blocks {}:{}{}",
+            if self.core.matrices { "matrices" } else { "registers" },
+            if flat { "flat" } else { "patch" },
+            self.slices,
+            self.problem.in_phases(),
+            self.problem.out_phases(),
+            if prefetch { " prefetch" } else { "" },
+        )
+    }
+}

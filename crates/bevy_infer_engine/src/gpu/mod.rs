@@ -1,0 +1,21 @@
+//! Runs graphs on a wgpu device.
+
+mod cache;
+mod device;
+mod kernels;
+mod options;
+mod plan;
+mod probe;
+mod profile;
+mod program;
+mod readback;
+mod shader;
+mod target;
+mod words;
+
+pub use device::Gpu;
+pub use options::{Kernels, Options, Precision, Tier};
+pub use probe::{HalfProbe, probe_half};
+pub use program::Program;
+pub use readback::Readback;
+pub use words::byte_size;

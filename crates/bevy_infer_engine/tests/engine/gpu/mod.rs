@@ -1,0 +1,9 @@
+//! The GPU executor against the CPU evaluator.
+
+mod arithmetic;
+mod fusion;
+mod limits;
+mod products;
+mod programs;
+mod random_graphs;
+mod support;
