@@ -8,7 +8,9 @@ pub mod cpu;
 mod error;
 pub mod gpu;
 pub mod graph;
+pub mod onnx;
 mod optimize;
 
 pub use error::{Error, Result};
 pub use graph::{Builder, DType, Graph, Port, Tensor, TensorType, Value};
+pub use onnx::{Argument, Dim, Limits, Model, Signature};

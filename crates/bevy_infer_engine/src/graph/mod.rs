@@ -1,12 +1,17 @@
 //! Networks as primitives over concrete shapes, and the [`Builder`] that makes them.
 
+mod axes;
 mod builder;
 mod dtype;
 mod element;
+mod layers;
 mod math;
 mod movement;
 mod op;
+mod pool;
 mod product;
+mod random;
+mod resize;
 mod tensor;
 
 use std::sync::Arc;
@@ -18,6 +23,9 @@ pub(crate) use element::with_element;
 pub use element::{Element, Scalar};
 pub use math::Operand;
 pub use op::{Binary, Conv, ConvAxis, Coordinate, Op, PadMode, Reduction, Unary};
+pub use pool::Window;
+pub(crate) use resize::Filter;
+pub use resize::Interpolation;
 pub use tensor::Tensor;
 
 use crate::{Error, Result};

@@ -1,0 +1,91 @@
+//! Finds the data of values that decide a shape or a branch.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Argument, lower::Lowering, unsupported};
+use crate::{Builder, Error, Result, Tensor, Value, cpu, graph::Op};
+
+impl Lowering<'_> {
+    /// The data of `wanted`, for the node `label`. Those of `keep` that are computed on the way
+    /// are remembered, so that a loop does not start over on each trip.
+    pub fn data(&self, wanted: &[Value], keep: &[Value], label: &str) -> Result<Vec<Tensor>> {
+        let mut missing = Vec::new();
+        for &value in wanted {
+            if self.at_hand(value)?.is_none() {
+                missing.push(value);
+            }
+        }
+        if !missing.is_empty() {
+            self.check_growth()?;
+            self.compute(&missing, keep, label)?;
+        }
+        let found = wanted.iter().map(|&value| self.at_hand(value));
+        found.map(|data| Ok(data?.expect("it has just been computed"))).collect()
+    }
+
+    pub fn note_host_node(&self, label: &str) {
+        let mut labels = self.host_nodes.borrow_mut();
+        if !labels.iter().rev().any(|noted| noted == label) {
+            labels.push(label.into());
+        }
+    }
+
+    /// The data of `value`, if that takes no computing.
+    fn at_hand(&self, value: Value) -> Result<Option<Tensor>> {
+        match self.builder.node(value).op {
+            Op::Constant(tensor) => Ok(Some(tensor)),
+            Op::Seed => unsupported("a shape or branch that depends on random numbers"),
+            Op::Input(index) => {
+                let Some(Argument::Data(tensor)) = self.arguments.get(index) else {
+                    let name = self.builder.with_graph(|graph| graph.inputs()[index].name.clone());
+                    return Err(Error::Input(format!(
+                        "a shape or branch depends on the data of `{name}`, so give that input as a tensor"
+                    )));
+                };
+                self.builder.mark_decisive(index);
+                Ok(Some(tensor.clone()))
+            }
+            _ => Ok(self.known.borrow().get(&value).cloned()),
+        }
+    }
+
+    /// Runs the part of the graph that lies between the data at hand and `wanted`.
+    fn compute(&self, wanted: &[Value], keep: &[Value], label: &str) -> Result<()> {
+        let part = Builder::new();
+        let (mut copies, mut inputs) = (HashMap::new(), Vec::new());
+        let mut steps = BTreeSet::new();
+        let mut pending = wanted.to_vec();
+        while let Some(value) = pending.pop() {
+            if copies.contains_key(&value) || steps.contains(&value) {
+                continue;
+            }
+            if let Some(tensor) = self.builder.as_constant(value) {
+                copies.insert(value, part.constant(tensor));
+            } else if let Some(tensor) = self.at_hand(value)? {
+                copies.insert(value, part.input(inputs.len().to_string(), tensor.ty().clone())?);
+                inputs.push(tensor);
+            } else {
+                steps.insert(value);
+                pending.extend(self.builder.node(value).operands);
+            }
+        }
+        for &value in &steps {
+            let node = self.builder.node(value);
+            let operands: Vec<_> = node.operands.iter().map(|operand| copies[operand]).collect();
+            self.builder.with_graph(|graph| part.set_label(graph.label(value)));
+            copies.insert(value, part.push(node.op, &operands, node.ty)?);
+        }
+
+        let kept = keep.iter().filter(|value| steps.contains(value));
+        let outputs: Vec<Value> = wanted.iter().chain(kept).copied().collect();
+        outputs.iter().for_each(|value| part.output(label, copies[value]));
+        let results = if inputs.is_empty() {
+            cpu::evaluate(&part.finish(), &[], 0)?
+        } else {
+            self.note_host_node(label);
+            (self.evaluator)(&part.finish(), &inputs)?
+        };
+        self.known.borrow_mut().extend(outputs.into_iter().zip(results));
+        Ok(())
+    }
+}

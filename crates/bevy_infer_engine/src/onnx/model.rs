@@ -1,0 +1,349 @@
+//! A loaded ONNX model: the public face of this module.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt, fs,
+    path::Path,
+    sync::Arc,
+};
+
+use super::{
+    Call, Limits, Signature,
+    limits::check_limit,
+    lower::Lowering,
+    ops,
+    proto::{Bytes, Message, ModelProto, ValueInfoProto},
+    source::{Body, Function, standard_opset},
+    unsupported,
+    weights::External,
+};
+use crate::{
+    Builder, Error, Graph, Result, Tensor, TensorType, Value, cpu, error::ensure,
+    graph::check_input_count,
+};
+
+/// An ONNX model, not yet tied to input shapes. Clones share their data.
+#[derive(Clone)]
+pub struct Model {
+    pub(super) file: Arc<File>,
+    pub(super) limits: Limits,
+    /// One for each of the file's `externals`, once they are loaded.
+    pub(super) external_weights: Arc<[Tensor]>,
+    pub(super) custom_operators: HashMap<String, Arc<CustomOperator>>,
+}
+
+type CustomOperator = dyn Fn(&Call) -> Result<Vec<Value>> + Send + Sync;
+
+/// All that the model's own file holds.
+pub(super) struct File {
+    pub body: Body,
+    pub functions: HashMap<String, Function>,
+    pub opset: i64,
+    pub externals: Vec<External>,
+    inputs: Vec<Signature>,
+    outputs: Vec<Signature>,
+    metadata: BTreeMap<String, String>,
+}
+
+/// What is known of an input when a model is lowered.
+#[derive(Clone, Debug)]
+pub enum Argument {
+    /// Only its type.
+    Type(TensorType),
+    /// Its data too. That is read only where it decides a shape or a branch, which
+    /// [`Graph::depends_on_data_of`] then reports.
+    Data(Tensor),
+}
+
+impl Argument {
+    /// The element type and shape.
+    pub fn ty(&self) -> &TensorType {
+        match self {
+            Self::Type(ty) => ty,
+            Self::Data(tensor) => tensor.ty(),
+        }
+    }
+}
+
+/// Runs a part of a model whose results decide a shape or a branch. No such part is random.
+pub type Evaluator<'a> = &'a dyn Fn(&Graph, &[Tensor]) -> Result<Vec<Tensor>>;
+
+/// The result of [`Model::lower_with`].
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// The model for the given arguments.
+    pub graph: Graph,
+    /// The nodes that were computed on the CPU from the inputs' data, or had to wait there for
+    /// computed data.
+    pub host_nodes: Vec<String>,
+}
+
+impl Model {
+    /// Reads the content of an `.onnx` file, under the default [`Limits`].
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::from_bytes_within(bytes, Limits::default())
+    }
+
+    /// Reads the content of an `.onnx` file. `limits` also hold whenever the model is lowered.
+    pub fn from_bytes_within(bytes: Vec<u8>, limits: Limits) -> Result<Self> {
+        check_limit!(limits, file_bytes, bytes.len(), "bytes of model");
+        let file = Arc::new(File::read(bytes.into())?);
+        Ok(Self {
+            file,
+            limits,
+            external_weights: Arc::default(),
+            custom_operators: HashMap::new(),
+        })
+    }
+
+    /// Reads an `.onnx` file and the external weights beside it, under the default [`Limits`].
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let model = Self::from_bytes(read_file(path)?)?;
+        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
+        let mut files = HashMap::new();
+        for name in model.external_files() {
+            let beside = folder.join(&name);
+            let resolve = |path: &Path| path.canonicalize().map_err(|e| unreadable(path, e));
+            let inside = resolve(&beside)?.starts_with(resolve(folder)?);
+            ensure!(inside, "`{name}` links to a file outside the model's folder");
+            files.insert(name, read_file(&beside)?);
+        }
+        model.with_external_files(files)
+    }
+
+    /// The files that hold the model's external weights, as paths within the model's folder.
+    pub fn external_files(&self) -> Vec<String> {
+        let names: BTreeSet<_> = self.file.externals.iter().map(|weight| &weight.file).collect();
+        names.into_iter().cloned().collect()
+    }
+
+    /// The model with its external weights, given the content of each of its
+    /// [`external_files`](Self::external_files).
+    pub fn with_external_files(&self, files: HashMap<String, Vec<u8>>) -> Result<Self> {
+        let externals = &self.file.externals;
+        let total: u64 = externals.iter().map(External::bytes).sum();
+        check_limit!(self.limits, file_bytes, total, "bytes of external weights");
+        let extract = |external: &External| match files.get(&external.file) {
+            Some(content) => external.extract(content),
+            None => Err(Error::Input(format!("the weights in `{}` are missing", external.file))),
+        };
+        Ok(Self {
+            external_weights: externals.iter().map(extract).collect::<Result<_>>()?,
+            ..self.clone()
+        })
+    }
+
+    /// The model with an operator of your own, which takes the place of any of the same name.
+    ///
+    /// `name` has the domain in front, as in `com.example.Blur`. `lower` adds the operator to the
+    /// graph and gives its outputs; it must read every input and attribute of the node.
+    #[must_use]
+    pub fn with_operator(
+        mut self,
+        name: impl Into<String>,
+        lower: impl Fn(&Call) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> Self {
+        self.custom_operators.insert(name.into(), Arc::new(lower));
+        self
+    }
+
+    /// The inputs, in the order in which lowering takes them.
+    pub fn inputs(&self) -> &[Signature] {
+        &self.file.inputs
+    }
+
+    /// The outputs, as declared.
+    pub fn outputs(&self) -> &[Signature] {
+        &self.file.outputs
+    }
+
+    /// The keys and values that the model's author attached.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.file.metadata
+    }
+
+    /// The version of the standard operators that the model uses.
+    pub fn opset(&self) -> i64 {
+        self.file.opset
+    }
+
+    /// How many nodes there are of each operator that the outputs need, in subgraphs and the
+    /// model's own functions too.
+    pub fn operator_counts(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        let mut bodies = vec![&self.file.body];
+        while let Some(body) = bodies.pop() {
+            let outputs: Vec<_> = body.outputs.iter().map(String::as_str).collect();
+            for node in body.nodes_for(&outputs) {
+                let count = counts.entry(node.operator.as_str()).or_insert(0);
+                *count += 1;
+                bodies.extend(node.bodies());
+                if *count == 1 && !self.custom_operators.contains_key(&node.operator) {
+                    bodies.extend(self.file.functions.get(&node.operator).map(|f| &f.body));
+                }
+            }
+        }
+        counts
+    }
+
+    /// Refuses a model that has operators which the engine lacks, and names them all.
+    pub fn check_supported(&self) -> Result<()> {
+        let mut lacking: Vec<&str> = self.operator_counts().into_keys().collect();
+        lacking.retain(|&name| {
+            ops::find(name).is_none()
+                && !self.file.functions.contains_key(name)
+                && !self.custom_operators.contains_key(name)
+        });
+        if lacking.is_empty() { Ok(()) } else { ops::refuse(&lacking) }
+    }
+
+    /// The graph for `arguments`, which are in the order of [`inputs`](Self::inputs) and all
+    /// become inputs of the graph.
+    ///
+    /// `outputs` may name any tensors of the model, and defaults to its outputs. Where computed
+    /// data decides a shape or a branch, that data is computed here, on the CPU.
+    pub fn lower(&self, arguments: &[Argument], outputs: Option<&[&str]>) -> Result<Graph> {
+        Ok(self.lower_with(arguments, outputs, &evaluate_on_cpu)?.graph)
+    }
+
+    /// As [`lower`](Self::lower), with `evaluator` computing the data that decides shapes.
+    pub fn lower_with(
+        &self,
+        arguments: &[Argument],
+        outputs: Option<&[&str]>,
+        evaluator: Evaluator,
+    ) -> Result<Lowered> {
+        check_input_count(self.inputs().len(), arguments.len())?;
+        let builder = Builder::new();
+        let inputs = self.inputs().iter().zip(arguments);
+        let inputs =
+            inputs.map(|(input, argument)| builder.input(&input.name, argument.ty().clone()));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let names = self.output_names(outputs)?;
+        let lowering = Lowering::new(self, &builder, arguments, evaluator);
+        for (name, value) in names.iter().zip(lowering.run(&inputs, &names)?) {
+            builder.output(*name, value);
+        }
+        let host_nodes = lowering.into_host_nodes();
+        Ok(Lowered { graph: builder.finish(), host_nodes })
+    }
+
+    /// Adds the model to a graph of your own, to chain models or put steps around one. Gives the
+    /// values of `outputs`, which are chosen as for [`lower`](Self::lower).
+    pub fn lower_into(
+        &self,
+        builder: &Builder,
+        inputs: &[Value],
+        outputs: Option<&[&str]>,
+    ) -> Result<Vec<Value>> {
+        check_input_count(self.inputs().len(), inputs.len())?;
+        Lowering::new(self, builder, &[], &evaluate_on_cpu)
+            .run(inputs, &self.output_names(outputs)?)
+    }
+
+    fn output_names<'a>(&'a self, asked: Option<&[&'a str]>) -> Result<Vec<&'a str>> {
+        let body = &self.file.body;
+        let Some(asked) = asked else {
+            return Ok(body.outputs.iter().map(String::as_str).collect());
+        };
+        let results = body.nodes.iter().flat_map(|node| &node.outputs);
+        let defined: BTreeSet<&str> =
+            results.chain(&body.inputs).chain(body.weights.keys()).map(String::as_str).collect();
+        match asked.iter().find(|name| !defined.contains(*name)) {
+            Some(name) => Err(Error::Input(format!(
+                "the model has no tensor `{name}`; its outputs are {:?}",
+                body.outputs
+            ))),
+            None => Ok(asked.to_vec()),
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
+
+impl File {
+    fn read(bytes: Bytes) -> Result<Self> {
+        let proto =
+            ModelProto::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error))?;
+        let graph = proto.graph.ok_or_else(|| not_a_model(&bytes, &"it has no graph"))?;
+        let opset = match standard_opset(&proto.opset_import) {
+            Some(opset @ 1..=ops::NEWEST_OPSET) => opset,
+            Some(opset) => {
+                return unsupported(format!(
+                    "opset {opset}; export with {} or older",
+                    ops::NEWEST_OPSET
+                ));
+            }
+            // The list of opsets came with the third version of the format.
+            None if proto.opset_import.is_empty() && proto.ir_version >= 3 => {
+                return Err(not_a_model(&bytes, &"it names no opset"));
+            }
+            None => 1,
+        };
+
+        let (inputs, outputs) = (graph.input.clone(), graph.output.clone());
+        let mut externals = Vec::new();
+        let body = Body::read(graph, &mut externals)?;
+        ensure!(!body.outputs.is_empty(), "it has no outputs");
+        if let Some(name) = body.captures.first() {
+            return Err(Error::Invalid(format!("`{name}` is used, but never defined")));
+        }
+        let signature = |port: &ValueInfoProto| {
+            Signature::read(port).map_err(|error| error.within(format_args!("`{}`", port.name)))
+        };
+        let inputs = inputs.iter().filter(|input| !body.weights.contains_key(&input.name));
+        let functions = proto.functions.into_iter().map(|f| Function::read(f, &mut externals));
+        Ok(Self {
+            inputs: inputs.map(signature).collect::<Result<_>>()?,
+            outputs: outputs.iter().map(signature).collect::<Result<_>>()?,
+            functions: functions.collect::<Result<_>>()?,
+            metadata: proto.metadata_props.into_iter().map(|e| (e.key, e.value)).collect(),
+            body,
+            opset,
+            externals,
+        })
+    }
+}
+
+/// Names the usual ways in which a download goes wrong.
+fn not_a_model(bytes: &[u8], fault: &dyn fmt::Display) -> Error {
+    Error::Invalid(match bytes.trim_ascii_start() {
+        [] => "the file is empty".into(),
+        [b'<', ..] => "the file is a web page, not ONNX; download the raw file".into(),
+        text if text.starts_with(b"version https://git-lfs") => {
+            "the file is a Git LFS pointer; fetch the model with `git lfs pull`".into()
+        }
+        _ => format!("the file is not ONNX, or is cut off or damaged ({fault})"),
+    })
+}
+
+fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
+    if !metadata.is_file() {
+        return Err(unreadable(path, "it is no regular file"));
+    }
+    check_limit!(
+        Limits::default(),
+        file_bytes,
+        metadata.len(),
+        format_args!("bytes in {}", path.display())
+    );
+    fs::read(path).map_err(|error| unreadable(path, error))
+}
+
+fn unreadable(path: &Path, reason: impl fmt::Display) -> Error {
+    Error::Input(format!("cannot read {}: {reason}", path.display()))
+}
+
+fn evaluate_on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    cpu::evaluate(graph, inputs, 0)
+}
