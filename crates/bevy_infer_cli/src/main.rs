@@ -1,2 +1,46 @@
-//! x
-fn main(){}
+//! The `bevy-infer` command: runs, checks and examines ONNX models on the engine.
+
+mod backend;
+mod check;
+mod compare;
+mod files;
+mod inputs;
+mod inspect;
+mod run;
+mod verdict;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs, checks and examines ONNX models on the bevy_infer engine.
+#[derive(Parser)]
+#[command(name = "bevy-infer", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    settings: backend::Settings,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    Inspect(inspect::Inspect),
+    Compare(compare::Compare),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, settings } = Arguments::parse();
+    let result = match command {
+        Command::Run(run) => run.execute(&settings),
+        Command::Check(check) => check.execute(&settings),
+        Command::Inspect(inspect) => inspect.execute(&settings),
+        Command::Compare(compare) => compare.execute(&settings),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -50,7 +50,8 @@ macro_rules! check_limit {
 pub(super) use check_limit;
 
 impl Limits {
-    pub(super) fn check_tensor(&self, ty: &TensorType) -> Result<()> {
+    /// Refuses a tensor with too many bytes or axes.
+    pub fn check_tensor(&self, ty: &TensorType) -> Result<()> {
         check_rank(ty.rank())?;
         ty.check_size()?;
         let bytes = ty.len() as u64 * ty.dtype.size() as u64;
