@@ -1,0 +1,101 @@
+//! Connecting a model's inputs and outputs by name.
+
+use crate::{Tensor, TensorToTexture, TextureToTensor};
+use bevy::{prelude::*, render::storage::ShaderBuffer};
+use std::collections::BTreeMap;
+
+/// Binds inputs and outputs of a [`Network`](crate::Network) or a
+/// [`NeuralEffect`](crate::NeuralEffect) by name.
+///
+/// Every input must be bound; outputs that are not bound are not computed. New values, and other
+/// textures or buffers of the same size, take effect in the same frame and rebuild nothing.
+///
+/// ```
+/// # use bevy_infer::{Bindings, Tensor};
+/// let weights = Tensor::new([3], vec![0.0_f32, 1.0, 0.0]).unwrap();
+/// let bindings = Bindings::default().with_input("style_weights", weights);
+/// ```
+#[derive(Component, Clone, Debug, Default)]
+pub struct Bindings {
+    pub(crate) inputs: BTreeMap<String, Input>,
+    pub(crate) outputs: BTreeMap<String, Output>,
+}
+
+impl Bindings {
+    /// Binds an input, in place of what it had.
+    pub fn set_input(&mut self, name: impl Into<String>, input: impl Into<Input>) {
+        self.inputs.insert(name.into(), input.into());
+    }
+
+    /// Binds an output, in place of what it had.
+    pub fn set_output(&mut self, name: impl Into<String>, output: impl Into<Output>) {
+        self.outputs.insert(name.into(), output.into());
+    }
+
+    /// [`Self::set_input`], for chaining.
+    #[must_use]
+    pub fn with_input(mut self, name: impl Into<String>, input: impl Into<Input>) -> Self {
+        self.set_input(name, input);
+        self
+    }
+
+    /// [`Self::set_output`], for chaining.
+    #[must_use]
+    pub fn with_output(mut self, name: impl Into<String>, output: impl Into<Output>) -> Self {
+        self.set_output(name, output);
+        self
+    }
+}
+
+/// Where an input's values come from.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// A picture, converted as the model's [settings](crate::ModelSettings) say.
+    Texture(TextureToTensor),
+    /// The start of a buffer with `COPY_SRC` usage: row-major elements of 32 bits each, `f32` for
+    /// every float type. Only 64-bit integers take 64.
+    Buffer {
+        /// The elements.
+        buffer: Handle<ShaderBuffer>,
+        /// The shape that they have.
+        shape: Vec<usize>,
+    },
+    /// Values from the CPU, uploaded when they change.
+    Tensor(Tensor),
+}
+
+/// Where an output's values go.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// A picture, converted as the model's [settings](crate::ModelSettings) say.
+    Texture(TensorToTexture),
+    /// The start of a buffer with `COPY_DST` usage, laid out like an [`Input::Buffer`].
+    Buffer(Handle<ShaderBuffer>),
+    /// The entity's [`Outputs`](crate::Outputs) component, a few frames later. Frames that run
+    /// while an answer is on its way are not read back.
+    Tensor,
+}
+
+impl From<Handle<Image>> for Input {
+    fn from(image: Handle<Image>) -> Self {
+        Self::Texture(TextureToTensor::new(image))
+    }
+}
+
+impl From<Tensor> for Input {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<Handle<Image>> for Output {
+    fn from(image: Handle<Image>) -> Self {
+        Self::Texture(TensorToTexture::new(image))
+    }
+}
+
+impl From<Handle<ShaderBuffer>> for Output {
+    fn from(buffer: Handle<ShaderBuffer>) -> Self {
+        Self::Buffer(buffer)
+    }
+}

@@ -1,0 +1,140 @@
+//! The model asset and its loader.
+
+use crate::{InferError, ModelSettings, PictureSettings, error::Result};
+use bevy::{
+    asset::{AssetLoader, AssetPath, LoadContext, LoadState, UntypedAssetId, io::Reader},
+    ecs::system::SystemParam,
+    prelude::*,
+};
+use bevy_infer_engine::{Model, Signature};
+use std::{collections::HashMap, fmt::Display, path::Path, sync::Arc};
+
+/// An ONNX model with its settings. Clones are cheap, and equal only to each other.
+#[derive(Asset, TypePath, Clone)]
+pub struct NeuralModel(Arc<(Model, ModelSettings)>);
+
+impl NeuralModel {
+    /// Makes an asset in code.
+    ///
+    /// # Errors
+    /// If the model has operators that the engine lacks, or the settings make no sense.
+    pub fn new(model: Model, settings: ModelSettings) -> Result<Self> {
+        model.check_supported()?;
+        settings.validate()?;
+        for name in settings.named.keys() {
+            let ports = model.inputs().iter().chain(model.outputs());
+            position(ports, name, "input or output")?;
+        }
+        Ok(Self(Arc::new((model, settings))))
+    }
+
+    /// The model itself: its inputs, outputs and metadata.
+    pub fn onnx(&self) -> &Model {
+        &self.0.0
+    }
+
+    /// The settings that it was loaded or made with.
+    pub fn settings(&self) -> &ModelSettings {
+        &self.0.1
+    }
+
+    pub(crate) fn input_settings(&self, name: &str) -> Result<PictureSettings> {
+        self.picture_settings(name, &self.settings().input)
+    }
+
+    pub(crate) fn output_settings(&self, name: &str) -> Result<PictureSettings> {
+        self.picture_settings(name, &self.settings().output)
+    }
+
+    fn picture_settings(&self, name: &str, default: &PictureSettings) -> Result<PictureSettings> {
+        let settings = self.settings().named.get(name).unwrap_or(default);
+        settings.or_metadata(self.onnx().metadata())
+    }
+}
+
+impl PartialEq for NeuralModel {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// Finds the port called `name`, or says which ones there are.
+pub(crate) fn position<'a>(
+    ports: impl IntoIterator<Item = &'a Signature, IntoIter: Clone>,
+    name: &str,
+    kind: &str,
+) -> Result<usize> {
+    let names = ports.into_iter().map(|port| &port.name);
+    names.clone().position(|n| n == name).ok_or_else(|| {
+        let names: Vec<_> = names.collect();
+        InferError::Binding(format!("the model has no {kind} {name:?}, only {names:?}"))
+    })
+}
+
+/// Loads `.onnx` files, and the weight files beside them, as [`NeuralModel`]s.
+#[derive(TypePath)]
+pub struct OnnxLoader;
+
+impl AssetLoader for OnnxLoader {
+    type Asset = NeuralModel;
+    type Settings = ModelSettings;
+    type Error = InferError;
+
+    async fn load(
+        &self,
+        reader: &mut dyn Reader,
+        settings: &ModelSettings,
+        context: &mut LoadContext<'_>,
+    ) -> Result<NeuralModel> {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).await.map_err(unreadable)?;
+        let model = Model::from_bytes(bytes)?;
+
+        let folder = context.path().path().parent().unwrap_or(Path::new("")).to_owned();
+        let mut files = HashMap::new();
+        for name in model.external_files() {
+            // Joined as a plain path: parsing the name would let it choose another asset source.
+            let path = AssetPath::from_path_buf(folder.join(&name))
+                .with_source(context.path().source().clone_owned());
+            files.insert(name, context.read_asset_bytes(path).await.map_err(unreadable)?);
+        }
+        NeuralModel::new(model.with_external_files(files)?, settings.clone())
+    }
+
+    fn extensions(&self) -> &[&str] {
+        &["onnx"]
+    }
+}
+
+fn unreadable(error: impl Display) -> InferError {
+    InferError::Load(error.to_string())
+}
+
+/// Tells a model that is still loading from one that never will.
+#[derive(SystemParam)]
+pub(crate) struct Models<'w> {
+    pub assets: Res<'w, Assets<NeuralModel>>,
+    server: Res<'w, AssetServer>,
+}
+
+impl Models<'_> {
+    /// The model, or `None` while it loads. After a failed reload it is still the old one.
+    pub fn get(&self, handle: &Handle<NeuralModel>) -> Result<Option<&NeuralModel>> {
+        if let Some(model) = self.assets.get(handle) {
+            return Ok(Some(model));
+        }
+        match self.server.get_load_state(handle) {
+            Some(LoadState::Failed(error)) => Err(error.into()),
+            Some(LoadState::Loading) => Ok(None),
+            _ => Err(InferError::Binding("the handle refers to no model".into())),
+        }
+    }
+
+    /// Why another asset could not be loaded, if it could not.
+    pub fn load_failure(&self, id: UntypedAssetId) -> Option<InferError> {
+        match self.server.get_load_state(id)? {
+            LoadState::Failed(error) => Some(error.into()),
+            _ => None,
+        }
+    }
+}

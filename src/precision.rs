@@ -1,0 +1,112 @@
+//! Choosing between half and full precision.
+
+use crate::{Precision, Tensor, error::Result, picture::Picture};
+use bevy::math::{UVec2, Vec2, Vec3};
+use bevy_infer_engine::{
+    Graph,
+    gpu::{Gpu, probe_half},
+};
+use std::fmt;
+
+/// The size of the probe frames, where the model leaves it free.
+pub(crate) const PROBE_SIZE: UVec2 = UVec2::new(128, 96);
+/// How far from full precision a value of half precision may be, as a share of black to white.
+const TOLERANCE: f32 = 2.0 / 255.0;
+/// The share of each probe frame's values that must be within [`TOLERANCE`].
+const REQUIRED_SHARE: f32 = 0.999;
+
+/// Why a program has its precision.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum PrecisionReason {
+    /// The model's settings name this precision.
+    Pinned(Precision),
+    /// Full, because some output is data rather than an sRGB picture.
+    NotOnlyPictures,
+    /// Full, because the model cannot be tried on probe frames: an input is a buffer, or the
+    /// model does not take their size.
+    NotProbed,
+    /// Half if it matched full on a textured, a flat and a gradient frame.
+    Probed {
+        /// The share of values within 2/255 on the worst frame. Half needs 0.999.
+        matching: f32,
+    },
+    /// Full, because a value was too large for half.
+    Overflowed,
+}
+
+impl PrecisionReason {
+    pub(crate) fn precision(self) -> Precision {
+        match self {
+            Self::Pinned(precision) => precision,
+            Self::Probed { matching } if matching >= REQUIRED_SHARE => Precision::Half,
+            _ => Precision::Full,
+        }
+    }
+}
+
+impl fmt::Display for PrecisionReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pinned(_) => f.write_str("pinned by the model's settings"),
+            Self::NotOnlyPictures => f.write_str("the result is not only a picture"),
+            Self::NotProbed => f.write_str("the model cannot be tried on probe frames"),
+            Self::Probed { matching } => write!(
+                f,
+                "half kept {:.2}% of the worst probe frame within 2/255 of full",
+                matching * 100.0
+            ),
+            Self::Overflowed => f.write_str("a value overflowed half precision"),
+        }
+    }
+}
+
+/// A probe frame: the colour at a pixel, given the frame's size.
+pub(crate) type Pattern = fn(Vec2, Vec2) -> Vec3;
+
+/// Flat and smooth frames matter most: normalisation magnifies rounding where variance is low.
+const PATTERNS: [Pattern; 3] = [
+    |pixel, _| {
+        let waves = |along: Vec2| (pixel.dot(along) + 3.0 * (pixel.y * along.x).sin()).sin();
+        let coarse = [[0.05, 0.11], [0.09, -0.04], [0.13, 0.07]].map(|v| waves(v.into()).signum());
+        0.5 + 0.25 * Vec3::from(coarse) + 0.2 * waves(Vec2::new(0.9, 0.6))
+    },
+    |_, _| Vec3::new(0.4, 0.6, 0.9),
+    |pixel, size| Vec3::new(0.2, 0.45, 0.85).lerp(Vec3::new(0.8, 0.88, 0.95), pixel.y / size.y),
+];
+
+/// Runs `graph` in both precisions on the inputs that `frame` makes of each pattern. Blocks.
+pub(crate) fn probe<'a>(
+    gpu: &Gpu,
+    graph: &Graph,
+    frame: impl Fn(Pattern) -> Result<Vec<Tensor>>,
+    outputs: impl Iterator<Item = &'a Picture>,
+) -> Result<PrecisionReason> {
+    let frames = PATTERNS.into_iter().map(frame).collect::<Result<Vec<_>>>()?;
+    let ranges = outputs.map(|picture| picture.scale.truncate().abs().min_element());
+    let tolerance = TOLERANCE * ranges.fold(f32::INFINITY, f32::min);
+    let probe = probe_half(gpu, graph, &frames, tolerance)?;
+    Ok(if probe.overflowed {
+        PrecisionReason::Overflowed
+    } else {
+        PrecisionReason::Probed { matching: probe.within }
+    })
+}
+
+/// The tensor of an opaque 8-bit picture of `pattern`.
+pub(crate) fn paint(picture: &Picture, pattern: Pattern) -> Result<Tensor> {
+    let ty = picture.ty();
+    let mut values = vec![0.0; ty.len()];
+    for y in 0..picture.size.y {
+        for x in 0..picture.size.x {
+            let color = pattern(UVec2::new(x, y).as_vec2(), picture.size.as_vec2());
+            let color = ((color * 255.0).round() / 255.0).extend(1.0);
+            let pixel = color * picture.scale + picture.bias;
+            for channel in 0..picture.channels.count() {
+                let index = picture.strides().dot([x, y, channel as u32].into());
+                values[index as usize] = pixel[channel];
+            }
+        }
+    }
+    Ok(Tensor::new(ty.shape, values)?.cast(ty.dtype))
+}

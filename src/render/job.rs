@@ -1,0 +1,178 @@
+//! What an entity's components ask for, with every name checked against the model.
+
+use crate::{
+    Bindings, EffectStage, InferError, Input, Network, NeuralEffect, NeuralModel, Output,
+    Resolution, TensorToTexture, TextureToTensor,
+    error::Result,
+    model::{Models, position},
+};
+use bevy::{
+    asset::UntypedAssetId, camera::Hdr, ecs::query::QueryData, prelude::*,
+    render::sync_world::RenderEntity,
+};
+use bevy_infer_engine::Signature;
+use std::collections::BTreeMap;
+
+pub(super) type JobFilter = Or<(With<Network>, With<NeuralEffect>)>;
+
+#[derive(QueryData)]
+pub(super) struct JobComponents {
+    network: Option<&'static Network>,
+    source: Option<&'static TextureToTensor>,
+    target: Option<&'static TensorToTexture>,
+    effect: Option<&'static NeuralEffect>,
+    bindings: Option<&'static Bindings>,
+    view: Option<&'static RenderEntity>,
+    is_camera: Has<Camera>,
+    is_hdr: Has<Hdr>,
+}
+
+/// One end of an input or an output.
+#[derive(Clone)]
+pub(super) enum End<T> {
+    Camera(CameraEffect),
+    Bound(T),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CameraEffect {
+    /// The camera's entity in the render world.
+    pub view: Entity,
+    pub strength: f32,
+    pub resolution: Resolution,
+    pub region: Rect,
+    pub stage: EffectStage,
+}
+
+impl CameraEffect {
+    pub fn shows(self) -> bool {
+        self.strength > 0.0 && !self.region.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Job {
+    pub asset: AssetId<NeuralModel>,
+    pub model: NeuralModel,
+    pub camera: Option<CameraEffect>,
+    /// Every input, in the model's order.
+    pub inputs: Vec<End<Input>>,
+    /// The outputs that are wanted, with their positions in the model.
+    pub outputs: Vec<(usize, End<Output>)>,
+}
+
+impl Job {
+    /// The job, or `None` while its model loads.
+    pub fn new(components: &JobComponentsItem, models: &Models) -> Result<Option<Self>> {
+        let refuse = |why: &str| Err(InferError::Binding(why.into()));
+        let (handle, camera) = match (components.network, components.effect, components.view) {
+            (Some(network), None, _) => (&network.model, None),
+            (None, Some(effect), Some(view)) if components.is_camera => {
+                if effect.stage == EffectStage::BeforeTonemapping && !components.is_hdr {
+                    return refuse("an effect before tone mapping needs `Hdr` on its camera");
+                }
+                let camera = CameraEffect {
+                    view: view.id(),
+                    strength: effect.strength.clamp(0.0, 1.0),
+                    resolution: effect.resolution,
+                    region: effect.region,
+                    stage: effect.stage,
+                };
+                (&effect.model, Some(camera))
+            }
+            (None, ..) => return refuse("a NeuralEffect must be on a camera"),
+            (Some(_), ..) => {
+                return refuse("an entity takes a Network or a NeuralEffect, not both");
+            }
+        };
+        if camera.is_some() && (components.source.is_some() || components.target.is_some()) {
+            return refuse("a NeuralEffect reads and writes its camera: bind textures by name");
+        }
+        let Some(model) = models.get(handle)? else {
+            return Ok(None);
+        };
+
+        let none = Bindings::default();
+        let bindings = components.bindings.unwrap_or(&none);
+        let source = components.source.cloned().map(Input::Texture).map(End::Bound);
+        let target = components.target.cloned().map(Output::Texture).map(End::Bound);
+        let ports = model.onnx().inputs();
+        let inputs = connect(ports, &bindings.inputs, camera.map(End::Camera).or(source), "input")?;
+        let inputs = inputs.into_iter().zip(ports).map(|(end, port)| {
+            let name = &port.name;
+            end.ok_or_else(|| {
+                InferError::Binding(format!("nothing feeds the input {name:?}: add it to Bindings"))
+            })
+        });
+        let unnamed = camera.map(End::Camera).or(target);
+        let outputs = connect(model.onnx().outputs(), &bindings.outputs, unnamed, "output")?;
+        let outputs = outputs.into_iter().enumerate();
+        let job = Self {
+            asset: handle.id(),
+            model: model.clone(),
+            camera,
+            inputs: inputs.collect::<Result<_>>()?,
+            outputs: outputs.filter_map(|(index, end)| Some((index, end?))).collect(),
+        };
+        if job.outputs.is_empty() {
+            return refuse("no output is bound: add a TensorToTexture or Bindings");
+        }
+        let failure = job.reads().chain(job.writes()).find_map(|id| models.load_failure(id));
+        failure.map_or(Ok(Some(job)), Err)
+    }
+
+    /// The images and buffers that it reads.
+    pub fn reads(&self) -> impl Iterator<Item = UntypedAssetId> {
+        self.inputs.iter().filter_map(|end| match end {
+            End::Bound(Input::Texture(texture)) => Some(texture.image.id().untyped()),
+            End::Bound(Input::Buffer { buffer, .. }) => Some(buffer.id().untyped()),
+            End::Bound(Input::Tensor(_)) | End::Camera(_) => None,
+        })
+    }
+
+    /// The images and buffers that it writes.
+    pub fn writes(&self) -> impl Iterator<Item = UntypedAssetId> {
+        self.outputs.iter().filter_map(|(_, end)| match end {
+            End::Bound(Output::Texture(texture)) => Some(texture.image.id().untyped()),
+            End::Bound(Output::Buffer(buffer)) => Some(buffer.id().untyped()),
+            End::Bound(Output::Tensor) | End::Camera(_) => None,
+        })
+    }
+
+    /// This job's bindings on the model of an `older` job, if that has the same ports.
+    pub fn for_model_of(&self, older: &Self) -> Option<Self> {
+        let names = |job: &Self| {
+            let onnx = job.model.onnx();
+            let outputs = job.outputs.iter().map(|&(index, _)| (index, &onnx.outputs()[index]));
+            let ports = onnx.inputs().iter().enumerate().chain(outputs);
+            ports.map(|(index, port)| (index, port.name.clone())).collect::<Vec<_>>()
+        };
+        (names(self) == names(older)).then(|| Self {
+            asset: older.asset,
+            model: older.model.clone(),
+            ..self.clone()
+        })
+    }
+}
+
+/// What is bound to each port. `unnamed` goes to the first free one that could be a picture.
+fn connect<T: Clone>(
+    ports: &[Signature],
+    named: &BTreeMap<String, T>,
+    unnamed: Option<End<T>>,
+    kind: &str,
+) -> Result<Vec<Option<End<T>>>> {
+    let mut ends = vec![None; ports.len()];
+    for (name, bound) in named {
+        ends[position(ports, name, kind)?] = Some(End::Bound(bound.clone()));
+    }
+    if unnamed.is_some() {
+        let too_flat = |port: &Signature| port.dims.as_ref().is_some_and(|dims| dims.len() < 3);
+        let free = ends.iter_mut().zip(ports).filter(|(end, _)| end.is_none());
+        let (end, _) = free.min_by_key(|(_, port)| too_flat(port)).ok_or_else(|| {
+            InferError::Binding(format!("the model has no {kind} left for the picture"))
+        })?;
+        *end = unnamed;
+    }
+    Ok(ends)
+}

@@ -1,0 +1,258 @@
+//! A program with all that it needs to run in a frame.
+
+use super::{
+    conversion::{Conversion, Parameters},
+    frame::{Frame, Sink, Source, check_buffer},
+    job::Job,
+    pipelines::{Converter, Pipeline},
+    recipe::{Built, InputShape, OutputKind, Recipe},
+    surface::{Surface, TexelKind},
+    timer::Timer,
+};
+use crate::{GpuTime, Outputs, Precision, Tensor, error::Result};
+use bevy::render::{
+    diagnostic::RecordDiagnostics,
+    render_resource::{Buffer, ComputePipeline, RenderPipeline, TextureView},
+    renderer::RenderContext,
+    view::ViewTarget,
+};
+use bevy_infer_engine::gpu::{Gpu, Readback, byte_size};
+use wgpu::BufferUsages;
+
+pub(super) struct Pass {
+    pub built: Built,
+    /// What it last ran.
+    pub job: Job,
+    pub recipe: Recipe,
+    /// By input and by output, for those that are pictures.
+    to_tensor: Vec<Option<Conversion>>,
+    to_texture: Vec<Option<Conversion>>,
+    /// By input, the tensor that is in its buffer.
+    uploaded: Vec<Option<Tensor>>,
+    /// For the outputs that go to the CPU, and for half precision's overflow flag.
+    readback: Option<Readback>,
+    /// Whether a first run has come back without an overflow.
+    has_answered: bool,
+    timer: Option<Timer>,
+    runs: u64,
+    /// This frame's work, if it can run.
+    steps: Option<Steps>,
+}
+
+/// What surrounds the program in one frame, each with the number of its input or output. A
+/// texture view of `None` stands for the camera's.
+#[derive(Default)]
+struct Steps {
+    copies_in: Vec<(usize, Buffer)>,
+    reads: Vec<(usize, Pipeline<ComputePipeline>, Option<TextureView>)>,
+    draws: Vec<Draw>,
+    copies_out: Vec<(usize, Buffer)>,
+}
+
+struct Draw {
+    output: usize,
+    pipeline: Pipeline<RenderPipeline>,
+    /// What the result is blended with, and takes its alpha from.
+    under: Option<TextureView>,
+    target: Option<TextureView>,
+    in_place: bool,
+}
+
+impl Pass {
+    pub fn new(gpu: &Gpu, built: Built, frame: &Frame) -> Self {
+        let program = &built.compiled.program;
+        let to_tensor = built.recipe.inputs.iter().enumerate().map(|(index, input)| match input {
+            InputShape::Picture(picture) => {
+                Some(Conversion::new(gpu, picture, program.input_buffer(index)))
+            }
+            _ => None,
+        });
+        let to_texture = built.output_pictures.iter().enumerate().map(|(index, picture)| {
+            Some(Conversion::new(gpu, picture.as_ref()?, program.output_buffer(index)))
+        });
+        let read_back: Vec<_> = tensor_outputs(&built.recipe).map(|(index, _)| index).collect();
+        let may_overflow = built.reason.precision() == Precision::Half;
+        Self {
+            job: frame.job.clone(),
+            recipe: frame.recipe.clone(),
+            to_tensor: to_tensor.collect(),
+            to_texture: to_texture.collect(),
+            uploaded: vec![None; built.recipe.inputs.len()],
+            readback: (may_overflow || !read_back.is_empty())
+                .then(|| program.readback_of(&read_back)),
+            has_answered: false,
+            timer: Timer::new(gpu),
+            runs: 0,
+            steps: None,
+            built,
+        }
+    }
+
+    /// Readies `frame`, which the program must fit. False while a conversion shader compiles, and
+    /// until a first run is known to have been good.
+    pub fn prepare(&mut self, frame: Frame, converter: &mut Converter) -> Result<bool> {
+        self.pause();
+        let program = &self.built.compiled.program;
+        let view = |surface: &Surface| surface.texture.as_ref().map(|(_, view)| view.clone());
+        let mut steps = Steps::default();
+        for (index, source) in frame.sources.iter().enumerate() {
+            match (source, &mut self.to_tensor[index]) {
+                (Source::Picture(surface), Some(conversion)) => {
+                    let Some(pipeline) = converter.reader(surface) else { return Ok(false) };
+                    conversion.update(Parameters::new(&conversion.picture, surface));
+                    steps.reads.push((index, pipeline, view(surface)));
+                }
+                (Source::Buffer(buffer), _) => steps.copies_in.push((index, buffer.clone())),
+                (Source::Tensor(tensor), _) if self.uploaded[index].as_ref() != Some(tensor) => {
+                    program.write_input(index, tensor)?;
+                    self.uploaded[index] = Some(tensor.clone());
+                }
+                _ => {}
+            }
+        }
+        let first_source = frame.sources.iter().find_map(|source| match source {
+            Source::Picture(surface) => Some(surface),
+            _ => None,
+        });
+        for (index, sink) in frame.sinks.iter().enumerate() {
+            match (sink, &mut self.to_texture[index]) {
+                (Sink::Picture(surface), Some(conversion)) => {
+                    let mut parameters = Parameters::new(&conversion.picture, surface);
+                    let has_alpha = conversion.picture.channels.count() == 4;
+                    let in_place = first_source.is_some_and(|first| first.is_same_texture(surface));
+                    let under = match (frame.job.camera, &surface.texture) {
+                        (Some(camera), None) => {
+                            parameters = parameters.blended(camera, surface);
+                            None
+                        }
+                        _ => first_source
+                            .filter(|first| first.kind == TexelKind::Float && !in_place)
+                            .and_then(view)
+                            .or_else(|| Some(converter.opaque())),
+                    };
+                    let Some(pipeline) = converter.writer(surface, in_place && !has_alpha) else {
+                        return Ok(false);
+                    };
+                    conversion.update(parameters);
+                    let target = view(surface);
+                    steps.draws.push(Draw { output: index, pipeline, under, target, in_place });
+                }
+                (Sink::Buffer(buffer), _) => {
+                    let (name, ty) = (&frame.recipe.outputs[index].0, program.output_type(index));
+                    check_buffer(buffer, BufferUsages::COPY_DST, ty, name)?;
+                    steps.copies_out.push((index, buffer.clone()));
+                }
+                _ => {}
+            }
+        }
+        self.runs += 1;
+        program.set_seed(self.runs);
+        (self.job, self.recipe, self.steps) = (frame.job, frame.recipe, Some(steps));
+        let is_hidden = self.job.camera.is_some_and(|camera| !camera.shows());
+        Ok(self.has_answered || self.readback.is_none() || is_hidden)
+    }
+
+    pub fn pause(&mut self) {
+        self.steps = None;
+    }
+
+    pub fn running(&self) -> Option<&Job> {
+        self.steps.as_ref().map(|_| &self.job)
+    }
+
+    /// Records the prepared frame. An effect needs its `camera`.
+    pub fn record(&mut self, context: &mut RenderContext, camera: Option<&ViewTarget>) {
+        let Some(steps) = &self.steps else { return };
+        let program = &self.built.compiled.program;
+        let swap = camera.map(ViewTarget::post_process_write);
+        let (plain, styled) = swap.map(|swap| (swap.source, swap.destination)).unzip();
+        let device = context.render_device().clone();
+        let diagnostics = context.diagnostic_recorder();
+        let diagnostics = diagnostics.as_deref();
+        let encoder = context.command_encoder();
+        let span = diagnostics.time_span(encoder, "neural_network");
+        let timer = self.timer.as_ref().filter(|timer| timer.is_idle());
+
+        for (index, buffer) in &steps.copies_in {
+            let bytes = byte_size(program.input_type(*index));
+            encoder.copy_buffer_to_buffer(buffer, 0, program.input_buffer(*index), 0, bytes);
+        }
+        let mut compute = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+            label: Some("texture_to_tensor"),
+            timestamp_writes: timer.map(Timer::reads),
+        });
+        for (index, pipeline, view) in &steps.reads {
+            if let Some((conversion, view)) =
+                self.to_tensor[*index].as_mut().zip(view.as_ref().or(plain))
+            {
+                conversion.read(&device, &mut compute, pipeline, view);
+            }
+        }
+        drop(compute);
+
+        program.record(encoder, timer.map(Timer::network));
+
+        for (position, draw) in steps.draws.iter().enumerate() {
+            let views = draw.under.as_ref().or(plain).zip(draw.target.as_ref().or(styled));
+            let Some((conversion, (under, target))) =
+                self.to_texture[draw.output].as_mut().zip(views)
+            else {
+                continue;
+            };
+            let load = if draw.in_place {
+                wgpu::LoadOp::Load
+            } else {
+                wgpu::LoadOp::Clear(wgpu::Color::BLACK)
+            };
+            let is_last = position + 1 == steps.draws.len();
+            let mut render = encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
+                label: Some("tensor_to_texture"),
+                color_attachments: &[Some(wgpu::RenderPassColorAttachment {
+                    view: target,
+                    depth_slice: None,
+                    resolve_target: None,
+                    ops: wgpu::Operations { load, store: wgpu::StoreOp::Store },
+                })],
+                timestamp_writes: timer.filter(|_| is_last).map(Timer::last_draw),
+                ..Default::default()
+            });
+            conversion.draw(&device, &mut render, &draw.pipeline, under);
+        }
+        for (index, buffer) in &steps.copies_out {
+            let bytes = byte_size(program.output_type(*index));
+            encoder.copy_buffer_to_buffer(program.output_buffer(*index), 0, buffer, 0, bytes);
+        }
+        span.end(encoder);
+
+        if let Some(readback) = self.readback.as_mut().filter(|readback| readback.is_idle()) {
+            readback.request(encoder);
+        }
+        if let Some(timer) = self.timer.as_mut().filter(|timer| timer.is_idle()) {
+            timer.request(encoder, !steps.draws.is_empty());
+        }
+    }
+
+    /// The outputs that have reached the CPU since the last call, or news of an overflow.
+    pub fn receive(&mut self) -> bevy_infer_engine::Result<Option<Outputs>> {
+        if let Some(timer) = &mut self.timer {
+            timer.poll();
+        }
+        let tensors = self.readback.as_mut().and_then(Readback::poll).transpose()?;
+        self.has_answered |= tensors.is_some();
+        let names = tensor_outputs(&self.built.recipe).map(|(_, name)| name.clone());
+        Ok(tensors
+            .filter(|tensors| !tensors.is_empty())
+            .map(|tensors| Outputs::new(names, tensors)))
+    }
+
+    pub fn time(&self) -> Option<GpuTime> {
+        self.timer.as_ref()?.latest
+    }
+}
+
+/// The numbers and names of the outputs that go to the CPU.
+fn tensor_outputs(recipe: &Recipe) -> impl Iterator<Item = (usize, &String)> {
+    let outputs = recipe.outputs.iter().enumerate();
+    outputs
+        .filter_map(|(index, (name, kind))| (*kind == OutputKind::Tensor).then_some((index, name)))
+}
