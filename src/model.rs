@@ -73,6 +73,8 @@ pub(crate) fn position<'a>(
 
 /// Loads `.onnx` files, and the weight files beside them, as [`NeuralModel`]s.
 #[derive(TypePath)]
+// `.meta` files name the loader by this path, so it must not follow the module.
+#[type_path = "bevy_infer"]
 pub struct OnnxLoader;
 
 impl AssetLoader for OnnxLoader {

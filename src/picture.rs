@@ -74,7 +74,8 @@ impl Picture {
             return Err(refuse("it must hold floats or bytes"));
         }
         let (layout, axes) = match *dims {
-            [rows, columns] => (Layout::Nchw, [Some(1), rows, columns]),
+            // A single row is a batch of one: a classifier's scores, say.
+            [rows, columns] if rows != Some(1) => (Layout::Nchw, [Some(1), rows, columns]),
             [a, b, c] | [None | Some(1), a, b, c] => {
                 let layout = settings.layout.or(evident_layout(a, c));
                 match layout.unwrap_or(likely_layout) {

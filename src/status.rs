@@ -48,7 +48,8 @@ pub struct RunningProgram {
     pub builds: u32,
 }
 
-/// The GPU time of a recent frame. Absent where the device has no timestamp queries.
+/// The GPU time of a recent frame. Absent while nothing runs, and where the device has no
+/// timestamp queries.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GpuTime {

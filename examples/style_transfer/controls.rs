@@ -83,7 +83,7 @@ fn update_overlay(
     text.0 = format!("{} at {:.0}%: {state}\n", style.display(), effect.strength * 100.0);
     if let (Some(program), Some(tier)) = (program, inference.tier()) {
         let UVec2 { x, y } = program.input_size.unwrap_or_default();
-        let time = time.map_or("unknown".into(), |time| format!("{:.2?}", time.total));
+        let time = time.map_or("-".into(), |time| format!("{:.2?}", time.total));
         text.0 +=
             &format!("{x}x{y}, {} precision, {tier} tier, GPU time {time}\n", program.precision);
     }

@@ -121,6 +121,8 @@ fn take_screenshot(
     world.entity_mut(camera).insert(RenderTarget::from(target.clone()));
     common::run_until_ready(app, camera)?;
 
+    // The first run is slower than the rest, and the text trails it by a frame.
+    common::frame(app)?;
     let mut times = Vec::new();
     for _ in 0..arguments.frames {
         common::frame(app)?;

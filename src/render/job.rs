@@ -61,41 +61,25 @@ pub(super) struct Job {
     pub outputs: Vec<(usize, End<Output>)>,
 }
 
-impl Job {
-    /// The job, or `None` while its model loads.
-    pub fn new(components: &JobComponentsItem, models: &Models) -> Result<Option<Self>> {
-        let refuse = |why: &str| Err(InferError::Binding(why.into()));
-        let (handle, camera) = match (components.network, components.effect, components.view) {
-            (Some(network), None, _) => (&network.model, None),
-            (None, Some(effect), Some(view)) if components.is_camera => {
-                if effect.stage == EffectStage::BeforeTonemapping && !components.is_hdr {
-                    return refuse("an effect before tone mapping needs `Hdr` on its camera");
-                }
-                let camera = CameraEffect {
-                    view: view.id(),
-                    strength: effect.strength.clamp(0.0, 1.0),
-                    resolution: effect.resolution,
-                    region: effect.region,
-                    stage: effect.stage,
-                };
-                (&effect.model, Some(camera))
-            }
-            (None, ..) => return refuse("a NeuralEffect must be on a camera"),
-            (Some(_), ..) => {
-                return refuse("an entity takes a Network or a NeuralEffect, not both");
-            }
-        };
-        if camera.is_some() && (components.source.is_some() || components.target.is_some()) {
-            return refuse("a NeuralEffect reads and writes its camera: bind textures by name");
-        }
+impl JobComponentsItem<'_, '_> {
+    /// The job for the model that the entity names, or `None` while that loads.
+    pub fn job(&self, models: &Models) -> Result<Option<Job>> {
+        let (handle, _) = self.model_and_camera()?;
         let Some(model) = models.get(handle)? else {
             return Ok(None);
         };
+        let job = self.job_for(handle.id(), model)?;
+        let failure = job.reads().chain(job.writes()).find_map(|id| models.load_failure(id));
+        failure.map_or(Ok(Some(job)), Err)
+    }
 
+    /// The entity's bindings, connected to `model`.
+    pub fn job_for(&self, asset: AssetId<NeuralModel>, model: &NeuralModel) -> Result<Job> {
+        let (_, camera) = self.model_and_camera()?;
         let none = Bindings::default();
-        let bindings = components.bindings.unwrap_or(&none);
-        let source = components.source.cloned().map(Input::Texture).map(End::Bound);
-        let target = components.target.cloned().map(Output::Texture).map(End::Bound);
+        let bindings = self.bindings.unwrap_or(&none);
+        let source = self.source.cloned().map(Input::Texture).map(End::Bound);
+        let target = self.target.cloned().map(Output::Texture).map(End::Bound);
         let ports = model.onnx().inputs();
         let inputs = connect(ports, &bindings.inputs, camera.map(End::Camera).or(source), "input")?;
         let inputs = inputs.into_iter().zip(ports).map(|(end, port)| {
@@ -107,8 +91,8 @@ impl Job {
         let unnamed = camera.map(End::Camera).or(target);
         let outputs = connect(model.onnx().outputs(), &bindings.outputs, unnamed, "output")?;
         let outputs = outputs.into_iter().enumerate();
-        let job = Self {
-            asset: handle.id(),
+        let job = Job {
+            asset,
             model: model.clone(),
             camera,
             inputs: inputs.collect::<Result<_>>()?,
@@ -117,10 +101,35 @@ impl Job {
         if job.outputs.is_empty() {
             return refuse("no output is bound: add a TensorToTexture or Bindings");
         }
-        let failure = job.reads().chain(job.writes()).find_map(|id| models.load_failure(id));
-        failure.map_or(Ok(Some(job)), Err)
+        Ok(job)
     }
 
+    pub fn model_and_camera(&self) -> Result<(&Handle<NeuralModel>, Option<CameraEffect>)> {
+        let (effect, view) = match (self.network, self.effect, self.view) {
+            (Some(network), None, _) => return Ok((&network.model, None)),
+            (None, Some(effect), Some(view)) if self.is_camera => (effect, view.id()),
+            (None, ..) => return refuse("a NeuralEffect must be on a camera"),
+            (Some(_), ..) => {
+                return refuse("an entity takes a Network or a NeuralEffect, not both");
+            }
+        };
+        let &NeuralEffect { strength, resolution, region, stage, .. } = effect;
+        if stage == EffectStage::BeforeTonemapping && !self.is_hdr {
+            return refuse("an effect before tone mapping needs `Hdr` on its camera");
+        }
+        if self.source.is_some() || self.target.is_some() {
+            return refuse("a NeuralEffect reads and writes its camera: bind textures by name");
+        }
+        let strength = strength.clamp(0.0, 1.0);
+        Ok((&effect.model, Some(CameraEffect { view, strength, resolution, region, stage })))
+    }
+}
+
+fn refuse<T>(why: &str) -> Result<T> {
+    Err(InferError::Binding(why.into()))
+}
+
+impl Job {
     /// The images and buffers that it reads.
     pub fn reads(&self) -> impl Iterator<Item = UntypedAssetId> {
         self.inputs.iter().filter_map(|end| match end {
@@ -136,21 +145,6 @@ impl Job {
             End::Bound(Output::Texture(texture)) => Some(texture.image.id().untyped()),
             End::Bound(Output::Buffer(buffer)) => Some(buffer.id().untyped()),
             End::Bound(Output::Tensor) | End::Camera(_) => None,
-        })
-    }
-
-    /// This job's bindings on the model of an `older` job, if that has the same ports.
-    pub fn for_model_of(&self, older: &Self) -> Option<Self> {
-        let names = |job: &Self| {
-            let onnx = job.model.onnx();
-            let outputs = job.outputs.iter().map(|&(index, _)| (index, &onnx.outputs()[index]));
-            let ports = onnx.inputs().iter().enumerate().chain(outputs);
-            ports.map(|(index, port)| (index, port.name.clone())).collect::<Vec<_>>()
-        };
-        (names(self) == names(older)).then(|| Self {
-            asset: older.asset,
-            model: older.model.clone(),
-            ..self.clone()
         })
     }
 }

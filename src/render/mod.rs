@@ -37,7 +37,7 @@ use bevy::{
 };
 use bevy_infer_engine::gpu::Gpu;
 use frame::GpuAssets;
-use job::{Job, JobComponents, JobFilter};
+use job::{JobComponents, JobFilter};
 use order::Order;
 use pipelines::{ConversionPipelines, Converter};
 use runner::Runner;
@@ -111,8 +111,8 @@ fn extract(
     runners.stopped.extend(stopped.map(|(entity, _)| entity));
     let gpu = inference.gpu();
     for (entity, components) in &entities {
-        let job = gpu.clone().and_then(|_| Job::new(&components, &models));
-        runners.by_entity.entry(entity).or_default().assign(entity, job);
+        let job = gpu.clone().and_then(|_| components.job(&models));
+        runners.by_entity.entry(entity).or_default().assign(entity, &components, job);
     }
     runners.gpu = gpu.ok().flatten().cloned();
 }
@@ -168,10 +168,7 @@ fn run_effect(
 ) {
     let (entity, target) = view.into_inner();
     if let Some(runner) = runners.by_entity.get_mut(&entity.id())
-        && runner
-            .running()
-            .and_then(|job| job.camera)
-            .is_some_and(|camera| camera.stage == stage && camera.shows())
+        && runner.running().and_then(|job| job.camera).is_some_and(|camera| camera.stage == stage)
     {
         runner.record(&mut context, Some(target));
     }

@@ -3,7 +3,7 @@
 use super::{
     conversion::{Conversion, Parameters},
     frame::{Frame, Sink, Source, check_buffer},
-    job::Job,
+    job::{CameraEffect, Job},
     pipelines::{Converter, Pipeline},
     recipe::{Built, InputShape, OutputKind, Recipe},
     surface::{Surface, TexelKind},
@@ -148,16 +148,17 @@ impl Pass {
         self.runs += 1;
         program.set_seed(self.runs);
         (self.job, self.recipe, self.steps) = (frame.job, frame.recipe, Some(steps));
-        let is_hidden = self.job.camera.is_some_and(|camera| !camera.shows());
-        Ok(self.has_answered || self.readback.is_none() || is_hidden)
+        Ok(self.has_answered || self.readback.is_none() || self.running().is_none())
     }
 
     pub fn pause(&mut self) {
         self.steps = None;
     }
 
+    /// The job, if it is to be recorded in this frame.
     pub fn running(&self) -> Option<&Job> {
-        self.steps.as_ref().map(|_| &self.job)
+        let shows = self.job.camera.is_none_or(CameraEffect::shows);
+        (self.steps.is_some() && shows).then_some(&self.job)
     }
 
     /// Records the prepared frame. An effect needs its `camera`.
@@ -246,7 +247,7 @@ impl Pass {
     }
 
     pub fn time(&self) -> Option<GpuTime> {
-        self.timer.as_ref()?.latest
+        self.running().and(self.timer.as_ref()?.latest)
     }
 }
 

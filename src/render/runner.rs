@@ -2,12 +2,14 @@
 
 use super::{
     frame::{Frame, GpuAssets, Unavailable},
-    job::Job,
+    job::{Job, JobComponentsItem},
     pass::Pass,
     pipelines::Converter,
     recipe::{Built, Fit, Recipe},
 };
-use crate::{InferError, NetworkState, Outputs, PrecisionReason, RunningProgram, error::Result};
+use crate::{
+    InferError, NetworkState, NeuralModel, Outputs, PrecisionReason, RunningProgram, error::Result,
+};
 use bevy::{
     ecs::component::Mutable,
     prelude::*,
@@ -18,7 +20,10 @@ use bevy_infer_engine::{Error, gpu::Gpu};
 
 #[derive(Default)]
 pub(super) struct Runner {
+    asset: Option<AssetId<NeuralModel>>,
     wanted: Option<Job>,
+    /// The present bindings on the running program's model, if they fit it.
+    stand_in: Option<Job>,
     state: NetworkState,
     pass: Option<Pass>,
     building: Option<(Recipe, Task<Result<Built>>)>,
@@ -31,23 +36,24 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    /// Takes this frame's job: `None` while its model loads.
-    pub fn assign(&mut self, entity: Entity, job: Result<Option<Job>>) {
-        let model = |job: &Job| job.model.clone();
-        match job {
-            Ok(job) => {
-                if job.is_none() {
-                    self.state = NetworkState::Loading;
-                } else if job.as_ref().map(model) != self.wanted.as_ref().map(model) {
-                    self.state = NetworkState::Compiling;
-                }
-                self.wanted = job;
-            }
-            Err(error) => {
-                (self.wanted, self.pass, self.building) = (None, None, None);
-                self.set_state(entity, NetworkState::Failed(error));
-            }
+    /// Takes in this frame's components, with their `job`: `None` while the model loads.
+    pub fn assign(
+        &mut self,
+        entity: Entity,
+        components: &JobComponentsItem,
+        job: Result<Option<Job>>,
+    ) {
+        let model = |job: &Option<Job>| job.as_ref().map(|job| job.model.clone());
+        match &job {
+            Ok(None) => self.state = NetworkState::Loading,
+            Ok(job) if model(job) != model(&self.wanted) => self.state = NetworkState::Compiling,
+            Ok(_) => {}
+            Err(error) => self.set_state(entity, NetworkState::Failed(error.clone())),
         }
+        self.wanted = job.ok().flatten();
+        let running = self.pass.as_ref().map(|pass| &pass.job);
+        self.stand_in = running.and_then(|job| components.job_for(job.asset, &job.model).ok());
+        self.asset = components.model_and_camera().ok().map(|(handle, _)| handle.id());
     }
 
     /// Advances the build, and readies whichever program can run in this frame.
@@ -182,8 +188,9 @@ impl Runner {
         let usable = |job: &Job| {
             assets.frame(job).ok().filter(|frame| pass.built.fit(&frame.recipe) > Fit::None)
         };
-        let wanted = self.wanted.as_ref().filter(|job| !failed || job.asset == pass.job.asset);
-        let frame = wanted.and_then(|job| usable(&job.for_model_of(&pass.job)?));
+        let stand_in =
+            self.stand_in.as_ref().filter(|job| !failed || Some(job.asset) == self.asset);
+        let frame = stand_in.and_then(usable);
         match frame.or_else(|| usable(&pass.job).filter(|_| !failed)) {
             // Its errors would be about a job that is no longer wanted.
             Some(frame) => _ = pass.prepare(frame, converter),
