@@ -1,0 +1,131 @@
+//! Requests through the `Inference` resource.
+
+use crate::{
+    game::Game,
+    models,
+    pictures::{assert_values, assert_within, inverted, noise},
+};
+use bevy::{
+    prelude::*,
+    render::{
+        error_handler::{RenderErrorHandler, RenderErrorPolicy},
+        renderer::RenderDevice,
+    },
+};
+use bevy_infer::*;
+
+#[derive(Resource, Default)]
+struct Heard(Vec<Answered>);
+
+fn rows(count: usize, value: f32) -> Tensor {
+    Tensor::new([count, 3], vec![value; count * 3]).unwrap()
+}
+
+fn submit(app: &mut App, model: &Handle<NeuralModel>, inputs: &[(&str, Tensor)]) -> Request {
+    app.world_mut().resource_mut::<Inference>().submit(model, inputs.iter().cloned())
+}
+
+fn answer(game: &mut Game, request: &Request) -> Result<Outputs, InferError> {
+    game.run_until(|_| request.poll().is_some());
+    request.poll().unwrap().clone()
+}
+
+#[test]
+fn each_request_gets_its_own_answer_by_polling_and_once_as_an_event() {
+    let mut game = Game::new();
+    game.init_resource::<Heard>().add_observer(
+        |answered: On<Answered>, mut heard: ResMut<Heard>| {
+            heard.0.push(answered.clone());
+        },
+    );
+    let model = game.model(&models::double());
+    // More shapes than there are programs kept.
+    let count = |index: usize| 1 + index % 11;
+    let ask = |index| submit(&mut game, &model, &[("x", rows(count(index), index as f32))]);
+    let requests: Vec<_> = (0..30).map(ask).collect();
+    drop(model);
+    for (index, request) in requests.iter().enumerate() {
+        let outputs = answer(&mut game, request).unwrap();
+        assert_eq!(outputs.get("y"), Some(&rows(count(index), 2.0 * index as f32)));
+    }
+    game.frames(2);
+    let heard = &game.world().resource::<Heard>().0;
+    assert_eq!(heard.len(), requests.len());
+    for request in &requests {
+        let event = heard.iter().find(|event| event.request == request.id()).unwrap();
+        assert_eq!(Some(&event.answer), request.poll());
+    }
+    assert!(!game.world().resource::<Inference>().tier_reason().unwrap().is_empty());
+}
+
+#[test]
+fn a_bad_request_fails_alone() {
+    let mut game = Game::new();
+    let (model, missing) = (game.model(&models::double()), game.world().load_asset("missing.onnx"));
+    let narrow = Tensor::new([1, 2], vec![0.0_f32; 2]).unwrap();
+    let bad = [
+        (submit(&mut game, &model, &[]), "\"x\" was not given"),
+        (submit(&mut game, &model, &[("z", rows(1, 0.0))]), "no input \"z\""),
+        (submit(&mut game, &model, &[("x", narrow)]), "[1, 2]"),
+        (submit(&mut game, &model, &[("x", rows(1, 0.0).cast(DType::I32))]), "i32"),
+        (submit(&mut game, &missing, &[]), "missing.onnx"),
+        (submit(&mut game, &default(), &[]), "no model"),
+    ];
+    let good = submit(&mut game, &model, &[("x", rows(1, 4.0))]);
+    for (request, cause) in bad {
+        let message = answer(&mut game, &request).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message:?} lacks {cause:?}");
+    }
+    assert_eq!(answer(&mut game, &good).unwrap().get("y"), Some(&rows(1, 8.0)));
+}
+
+#[test]
+fn an_overflow_in_pinned_half_fails_only_its_own_request() {
+    let mut game = Game::new();
+    let settings = ModelSettings { precision: Some(Precision::Half), ..default() };
+    let model = game.model_with(&models::magnify(1024.0), settings);
+    let [large, small] = [1000.0_f32, 0.5].map(|value| {
+        submit(&mut game, &model, &[("x", Tensor::new([1, 3, 4, 4], vec![value; 48]).unwrap())])
+    });
+    assert_eq!(answer(&mut game, &large), Err(engine::Error::Overflow.into()));
+    assert_values(answer(&mut game, &small).unwrap().get("y").unwrap(), &[0.5; 48], 1e-3);
+}
+
+#[test]
+fn without_a_renderer_everything_says_so() {
+    let mut app = App::new();
+    app.add_plugins((MinimalPlugins, AssetPlugin::default(), InferPlugin::default()));
+    let network = app.world_mut().spawn(Network::new(default())).id();
+    let request = submit(&mut app, &default(), &[]);
+    app.update();
+    app.update();
+    assert_eq!(request.poll(), Some(&Err(InferError::NoRenderer)));
+    assert_eq!(app.world().get(network), Some(&NetworkState::Failed(InferError::NoRenderer)));
+}
+
+#[test]
+fn networks_and_requests_come_back_when_the_app_recovers_a_lost_device() {
+    let mut game = Game::new();
+    game.insert_resource(RenderErrorHandler(|_, _, _| RenderErrorPolicy::Recover(default())));
+    let (invert, double) = (game.model(&models::invert()), game.model(&models::double()));
+    let picture = noise(5, 3);
+    let (network, target) = game.filter(invert, &picture);
+    game.ready(network);
+    let request = submit(&mut game, &double, &[("x", rows(1, 1.0))]);
+    answer(&mut game, &request).unwrap();
+
+    let device = |game: &Game| game.world().resource_ref::<RenderDevice>().last_changed();
+    let lost = device(&game);
+    game.world().resource::<RenderDevice>().wgpu_device().destroy();
+    _ = game.world().resource::<RenderDevice>().poll(wgpu::PollType::wait_indefinitely());
+    let doomed = submit(&mut game, &double, &[("x", rows(1, 2.0))]);
+    while device(&game) == lost {
+        game.update();
+    }
+    game.ready(network);
+    assert_within(1, &game.pixels(&target), &inverted(&picture));
+    let doomed = answer(&mut game, &doomed);
+    assert!(matches!(doomed, Err(InferError::Engine(engine::Error::Device(_)))), "{doomed:?}");
+    let request = submit(&mut game, &double, &[("x", rows(1, 4.0))]);
+    assert_eq!(answer(&mut game, &request).unwrap().get("y"), Some(&rows(1, 8.0)));
+}
