@@ -59,7 +59,7 @@ struct Draw {
 }
 
 impl Pass {
-    pub fn new(gpu: &Gpu, built: Built, frame: &Frame) -> Self {
+    pub fn new(gpu: &Gpu, built: Built, job: Job, recipe: Recipe) -> Self {
         let program = &built.compiled.program;
         let to_tensor = built.recipe.inputs.iter().enumerate().map(|(index, input)| match input {
             InputShape::Picture(picture) => {
@@ -73,8 +73,8 @@ impl Pass {
         let read_back: Vec<_> = tensor_outputs(&built.recipe).map(|(index, _)| index).collect();
         let may_overflow = built.reason.precision() == Precision::Half;
         Self {
-            job: frame.job.clone(),
-            recipe: frame.recipe.clone(),
+            job,
+            recipe,
             to_tensor: to_tensor.collect(),
             to_texture: to_texture.collect(),
             uploaded: vec![None; built.recipe.inputs.len()],
@@ -244,6 +244,10 @@ impl Pass {
         Ok(tensors
             .filter(|tensors| !tensors.is_empty())
             .map(|tensors| Outputs::new(names, tensors)))
+    }
+
+    pub fn awaits_first_answer(&self) -> bool {
+        !self.has_answered && self.readback.as_ref().is_some_and(|readback| !readback.is_idle())
     }
 
     pub fn time(&self) -> Option<GpuTime> {

@@ -26,7 +26,7 @@ pub(super) struct Runner {
     stand_in: Option<Job>,
     state: NetworkState,
     pass: Option<Pass>,
-    building: Option<(Recipe, Task<Result<Built>>)>,
+    building: Option<(Job, Recipe, Task<Result<Built>>)>,
     /// The last recipe that failed, so that it is not tried every frame.
     failed: Option<(Recipe, InferError)>,
     /// The last choice of precision, so that a resize does not probe again.
@@ -145,15 +145,17 @@ impl Runner {
     fn build(&mut self, gpu: &Gpu, frame: &Frame) -> Result<Option<&mut Pass>> {
         let wanted = &frame.recipe;
         let fit = |pass: &Option<Pass>| pass.as_ref().map_or(Fit::None, |p| p.built.fit(wanted));
-        if let Some(built) = self.building.as_mut().and_then(|(_, task)| check_ready(task))
-            && let Some((recipe, _)) = self.building.take()
+        // A program that was replaced before its first answer would never give one.
+        if !self.pass.as_ref().is_some_and(Pass::awaits_first_answer)
+            && let Some(built) = self.building.as_mut().and_then(|(.., task)| check_ready(task))
+            && let Some((job, recipe, _)) = self.building.take()
         {
             match built {
                 Ok(built) => {
-                    self.chosen = Some((recipe, built.reason));
-                    // While a window is being dragged, a stale size is still the closest yet.
-                    if built.fit(wanted) > Fit::None && fit(&self.pass) < Fit::Exact {
-                        self.pass = Some(Pass::new(gpu, built, frame));
+                    self.chosen = Some((recipe.clone(), built.reason));
+                    // While sizes change every frame, a stale program is still the closest yet.
+                    if recipe.is_like(wanted) && fit(&self.pass) < Fit::Exact {
+                        self.pass = Some(Pass::new(gpu, built, job, recipe));
                         self.failed = None;
                         self.builds += 1;
                     }
@@ -168,7 +170,7 @@ impl Runner {
             let chosen = self.chosen.as_ref().filter(|(recipe, _)| recipe.is_like(wanted));
             let (gpu, recipe, reason) = (gpu.clone(), wanted.clone(), chosen.map(|&(_, r)| r));
             let task = AsyncComputeTaskPool::get().spawn(async move { recipe.build(&gpu, reason) });
-            self.building = Some((wanted.clone(), task));
+            self.building = Some((frame.job.clone(), wanted.clone(), task));
         }
         // New tensor values may cure a failure, but until they do it stands.
         match &self.failed {

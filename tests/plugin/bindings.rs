@@ -65,6 +65,24 @@ fn values_that_decide_a_shape_do_rebuild() {
 }
 
 #[test]
+fn answers_keep_coming_when_such_values_change_every_frame() {
+    let mut game = Game::new();
+    let model = game.model(&models::positives());
+    let network =
+        game.spawn((Network::new(model), Bindings::default().with_output("y", Output::Tensor)));
+    let mut frame = 0.0_f32;
+    game.run_until(|game| {
+        frame += 1.0;
+        let input = Tensor::new([3], vec![frame, -1.0, 2.0 * frame]).unwrap();
+        game.edit::<Bindings>(network).set_input("x", input);
+        let Some(outputs) = game.world().get::<Outputs>(network) else { return false };
+        let kept = outputs.get("y").unwrap().to_vec::<f32>();
+        assert_eq!(kept, [kept[0], 2.0 * kept[0]]);
+        kept[0] > 10.0
+    });
+}
+
+#[test]
 fn each_output_goes_where_its_name_says_with_its_own_conventions() {
     let mut game = Game::new();
     let onnx = models::invert().node("Identity", &["x"], "same").output("same");
@@ -90,7 +108,12 @@ fn a_binding_that_does_not_fit_is_an_error_that_names_it() {
     let row = Tensor::new([1, 3], vec![0.0_f32; 3]).unwrap();
     let asks =
         |input: Input| Bindings::default().with_input("x", input).with_output("y", Output::Tensor);
-    let cases: [(Onnx, Bindings, &[&str]); 9] = [
+    let cases: [(Onnx, Bindings, &[&str]); 10] = [
+        (
+            models::positives(),
+            asks(Input::Buffer { buffer: small.clone(), shape: vec![1] }),
+            &["Compress", "data"],
+        ),
         (models::identity(&[1, 10]), asks(image.clone().into()), &["\"x\"", "no picture"]),
         (models::gain(), asks(image.clone().into()), &["nothing feeds", "\"gain\""]),
         (

@@ -59,6 +59,23 @@ fn each_request_gets_its_own_answer_by_polling_and_once_as_an_event() {
 }
 
 #[test]
+fn a_shape_that_depends_on_the_data_is_right_for_each_request() {
+    let mut game = Game::new();
+    let model = game.model(&models::positives());
+    let list = |values: &[f32]| Tensor::new([values.len()], values.to_vec()).unwrap();
+    let cases: [(&[f32], &[f32]); 4] = [
+        (&[1.0, -2.0, 3.0], &[1.0, 3.0]),
+        (&[-1.0, 5.0, 6.0], &[5.0, 6.0]),
+        (&[-1.0, -2.0, -3.0], &[]),
+        (&[7.0, 8.0, 9.0], &[7.0, 8.0, 9.0]),
+    ];
+    let requests = cases.map(|(input, _)| submit(&mut game, &model, &[("x", list(input))]));
+    for (request, (_, expected)) in requests.iter().zip(cases) {
+        assert_eq!(answer(&mut game, request).unwrap().get("y"), Some(&list(expected)));
+    }
+}
+
+#[test]
 fn a_bad_request_fails_alone() {
     let mut game = Game::new();
     let (model, missing) = (game.model(&models::double()), game.world().load_asset("missing.onnx"));

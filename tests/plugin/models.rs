@@ -39,6 +39,12 @@ pub fn reshape() -> Onnx {
     onnx.node("Reshape", &["x", "shape"], "y").output("y")
 }
 
+/// Keeps the positive elements, so the output's length depends on computed data.
+pub fn positives() -> Onnx {
+    let onnx = Onnx::default().input("x", &[FREE]).weight("zero", &[], &[0.0]);
+    onnx.node("Greater", &["x", "zero"], "keep").node("Compress", &["x", "keep"], "y").output("y")
+}
+
 /// Averages a picture with its own 8x8 blocks, so it takes only multiples of 8.
 pub fn skip_connection() -> Onnx {
     Onnx::default()
