@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
@@ -29,7 +30,10 @@ class Vgg:
 
     def __init__(self, weights: Path | None, device: torch.device) -> None:
         path = weights or hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors")
-        tensors = load_file(path)
+        try:
+            tensors = load_file(path)
+        except SafetensorError as error:
+            raise ValueError(f"{path} is not a .safetensors file: {error}") from error
         dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
         self.convs = {}
         for index in (index for stage in VGG_STAGES for index in stage):
