@@ -11,7 +11,9 @@ use super::{
     unsupported,
     weights::dtype,
 };
-use crate::{Builder, DType, Error, Result, Tensor, TensorType, Value, error::ensure};
+use crate::{
+    Builder, DType, Error, Result, Tensor, TensorType, Value, error::ensure, graph::Element,
+};
 
 /// One node of a model, as the function that lowers it sees it: its inputs and attributes, and,
 /// by dereferencing, the [`Builder`] to add to.
@@ -157,6 +159,21 @@ impl<'a> Call<'a> {
         self.node.outputs.len()
     }
 
+    pub(super) fn uses_output(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// The value that stands for a sequence of `items`.
+    pub(super) fn sequence(&self, items: &[Value]) -> Result<Value> {
+        self.lowering.sequences.add(self, items)
+    }
+
+    /// The items of the sequence that is input `index`.
+    pub(super) fn items(&self, index: usize) -> Result<Vec<Value>> {
+        let items = self.lowering.sequences.items(self, self.arg(index)?);
+        items.ok_or_else(|| Error::Invalid(format!("input {index} is no sequence")))
+    }
+
     fn attribute(&self, name: &str) -> Option<&'a Attribute> {
         let (_, attribute, read) = self.attributes.iter().find(|(own, ..)| *own == name)?;
         read.set(true);
@@ -234,13 +251,13 @@ impl<'a> Call<'a> {
     }
 
     /// The data of a list of numbers, such as a shape.
-    pub(super) fn list<T: crate::graph::Element>(&self, value: Value) -> Result<Vec<T>> {
+    pub(super) fn list<T: Element>(&self, value: Value) -> Result<Vec<T>> {
         self.check_table(&self.shape(value))?;
         Ok(self.data(value)?.to_vec())
     }
 
     /// The data of a single number.
-    pub(super) fn number<T: crate::graph::Element>(&self, value: Value) -> Result<T> {
+    pub(super) fn number<T: Element>(&self, value: Value) -> Result<T> {
         ensure!(self.ty(value).len() == 1, "{} stands where one number must", self.ty(value));
         Ok(self.list(value)?[0])
     }

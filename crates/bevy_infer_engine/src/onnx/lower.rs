@@ -9,6 +9,7 @@ use super::{
     Argument, Call, Evaluator, Model,
     limits::check_limit,
     ops,
+    sequences::Sequences,
     source::{Attribute, Body, Function, SourceNode},
     unsupported,
     weights::Weight,
@@ -24,6 +25,7 @@ pub(super) struct Lowering<'a> {
     /// Data that has been computed to decide shapes.
     pub known: RefCell<HashMap<Value, Tensor>>,
     pub host_nodes: RefCell<Vec<String>>,
+    pub sequences: Sequences,
     /// The stream of the next random operator.
     pub next_stream: Cell<u32>,
     lowered_nodes: Cell<usize>,
@@ -59,6 +61,7 @@ impl<'a> Lowering<'a> {
             evaluator,
             known: RefCell::default(),
             host_nodes: RefCell::default(),
+            sequences: Sequences::default(),
             // Each draw adds values, so a model added to the same builder later starts further on.
             next_stream: Cell::new(existing as u32),
             lowered_nodes: Cell::new(0),
@@ -88,7 +91,9 @@ impl<'a> Lowering<'a> {
             opset: file.opset,
             depth: 0,
         };
-        self.body(scope, outputs)
+        let results = self.body(scope, outputs)?;
+        self.sequences.check_tensors(results.iter().copied())?;
+        Ok(results)
     }
 
     /// Lowers a branch or one trip of a loop, which sees the names of `parent`.
@@ -158,11 +163,14 @@ impl<'a> Lowering<'a> {
         let attributes = attributes.collect();
 
         let custom = self.model.custom_operators.get(&node.operator);
-        let results = match (
-            custom,
-            self.model.file.functions.get(&node.operator),
-            ops::find(&node.operator),
-        ) {
+        let (function, operator) =
+            (self.model.file.functions.get(&node.operator), ops::find(&node.operator));
+        if custom.is_some()
+            || function.is_none() && operator.is_some_and(|operator| !operator.takes_sequences)
+        {
+            self.sequences.check_tensors(inputs.iter().flatten().copied())?;
+        }
+        let results = match (custom, function, operator) {
             (Some(lower), ..) => Call::new(self, scope, node, inputs, attributes).run(&**lower)?,
             (_, Some(function), _) => self.function(scope, function, inputs, attributes)?,
             (.., Some(operator)) => Call::new(self, scope, node, inputs, attributes)

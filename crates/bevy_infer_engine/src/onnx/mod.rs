@@ -8,6 +8,7 @@ mod model;
 mod ops;
 #[doc(hidden)]
 pub mod proto;
+mod sequences;
 mod signature;
 mod source;
 mod weights;

@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("HardSwish", |c| c.mul(c.arg(0)?, hard_sigmoid(c, c.arg(0)?, 1.0 / 6.0, 0.5)?)).in_f32(),
     one("Mish", |c| c.mul(c.arg(0)?, c.tanh(c.softplus(c.arg(0)?)?)?)).in_f32(),
     one("Swish", |c| swish(c, 1.0)).in_f32(),
-    one("Selu", selu).in_f32(),
+    one("Selu", |c| by_attributes(c, "Selu")).in_f32(),
     one("Celu", celu).in_f32(),
     one("Gelu", gelu).in_f32(),
     one("PRelu", prelu),
@@ -56,6 +56,9 @@ impl Activation {
             "leakyrelu" => (&[0.01], |c, x, slope, _| c.leaky_relu(x, slope)),
             "thresholdedrelu" => (&[1.0], |c, x, least, _| c.select(c.less(least, x)?, x, 0.0)),
             "elu" => (&[1.0], |c, x, alpha, _| elu(c, x, x, alpha)),
+            "selu" => {
+                (&[1.673_263_2, 1.050_701], |c, x, alpha, gamma| c.mul(elu(c, x, x, alpha)?, gamma))
+            }
             "affine" => (&[1.0, 0.0], |c, x, scale, offset| c.mul_add(x, scale, offset)),
             "scaledtanh" => {
                 (&[1.0, 1.0], |c, x, outer, inner| c.mul(c.tanh(c.mul(x, inner)?)?, outer))
@@ -78,7 +81,8 @@ impl Activation {
 }
 
 fn by_attributes(c: &Call, name: &str) -> Result<Value> {
-    Activation::named(name, || c.float("alpha"), || c.float("beta"))?.apply(c, c.arg(0)?)
+    Activation::named(name, || c.float("alpha"), || Ok(c.float("beta")?.or(c.float("gamma")?)))?
+        .apply(c, c.arg(0)?)
 }
 
 fn hard_sigmoid(c: &Call, x: Value, slope: f64, offset: f64) -> Result<Value> {
@@ -88,11 +92,6 @@ fn hard_sigmoid(c: &Call, x: Value, slope: f64, offset: f64) -> Result<Value> {
 /// `alpha × (exp(exponent) - 1)` below zero, else `x`.
 fn elu(c: &Call, x: Value, exponent: Value, alpha: f64) -> Result<Value> {
     c.select(c.less(x, 0.0)?, c.mul(c.sub(c.exp(exponent)?, 1.0)?, alpha)?, x)
-}
-
-fn selu(c: &Call) -> Result<Value> {
-    let x = c.arg(0)?;
-    c.mul(elu(c, x, x, c.float_or("alpha", 1.673_263_2)?)?, c.float_or("gamma", 1.050_701)?)
 }
 
 fn celu(c: &Call) -> Result<Value> {

@@ -9,7 +9,9 @@ use crate::{
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("If", branch).note("the condition decides the plan."),
-    many("Loop", repeat).note("unrolled; the trip count and the condition decide the plan."),
+    many("Loop", repeat)
+        .on_sequences()
+        .note("unrolled; the trip count and the condition decide the plan."),
     many("Scan", scan).note("unrolled; `sequence_lens` of opset 8 is refused."),
 ];
 

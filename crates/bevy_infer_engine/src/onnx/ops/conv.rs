@@ -187,3 +187,16 @@ fn causal_conv(c: &Call) -> Result<Vec<Value>> {
     let gated = c.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     Ok(vec![if gated { c.silu(y)? } else { y }, c.slice(joined, 2, len, history, 1)?])
 }
+
+/// Lowers an operator on images whose first input and result have their channels last, if `last`.
+pub(super) fn channels_last(
+    c: &Call,
+    last: bool,
+    lower: impl FnOnce(&Call) -> Result<Value>,
+) -> Result<Value> {
+    let x = c.arg(0)?;
+    let channels = if last { c.rank(x).saturating_sub(1) } else { 1 };
+    let others = (1..c.input_count()).map(|index| c.optional(index));
+    let inputs = [Some(c.move_axis(x, channels, 1)?)].into_iter().chain(others);
+    c.move_axis(lower(&c.with_inputs(inputs))?, 1, channels)
+}

@@ -4,11 +4,10 @@ use super::{
     Operator,
     activation::{Activation, swish},
     add_optional,
-    conv::conv,
-    many,
+    conv::{channels_last, conv},
     matrix::{gemm, scaled_product},
-    norm::{layer_norm, rms_norm},
     one,
+    pool::max_pool,
 };
 use crate::{Result, Value, onnx::Call};
 
@@ -21,8 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.FastGelu", |c| c.gelu_tanh(add_optional(c, c.arg(0)?, c.optional(1))?))
         .in_f32(),
     one("com.microsoft.QuickGelu", |c| swish(c, 1.702)).in_f32(),
-    one("SimplifiedLayerNormalization", rms_norm).in_f32(),
-    many("com.microsoft.SkipLayerNormalization", skip_layer_norm),
+    one("com.microsoft.NhwcMaxPool", |c| channels_last(c, true, |c| Ok(max_pool(c)?[0]))),
 ];
 
 fn fused_conv(c: &Call) -> Result<Value> {
@@ -35,8 +33,12 @@ fn fused_conv(c: &Call) -> Result<Value> {
 
 fn fused_gemm(c: &Call) -> Result<Value> {
     let name = c.required("activation", Call::text)?;
-    Activation::named(name, || c.float("activation_alpha"), || c.float("activation_beta"))?
-        .apply(c, gemm(c)?)
+    Activation::named(
+        name,
+        || c.float("activation_alpha"),
+        || Ok(c.float("activation_beta")?.or(c.float("activation_gamma")?)),
+    )?
+    .apply(c, gemm(c)?)
 }
 
 /// `transBatch` moves an operand's first axis behind its batch axes.
@@ -48,11 +50,4 @@ fn fused_matmul(c: &Call) -> Result<Value> {
     scaled_product(
         &c.with_inputs([operand(0, "transBatchA")?, operand(1, "transBatchB")?].map(Some)),
     )
-}
-
-fn skip_layer_norm(c: &Call) -> Result<Vec<Value>> {
-    let sum = add_optional(c, c.add(c.arg(0)?, c.arg(1)?)?, c.optional(4))?;
-    let mut results = layer_norm(&c.with_inputs([Some(sum), c.optional(2), c.optional(3)]), 1e-12)?;
-    results.push(sum);
-    Ok(results)
 }

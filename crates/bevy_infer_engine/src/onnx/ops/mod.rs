@@ -19,8 +19,10 @@ mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
+mod sequence;
 mod shape;
 mod signal;
+mod transformer;
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -50,9 +52,11 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Random", random::OPERATORS),
     ("Signals", signal::OPERATORS),
     ("Control flow", control::OPERATORS),
+    ("Sequences", sequence::OPERATORS),
     ("Shapes that depend on data", dynamic::OPERATORS),
     ("Quantised", quantized::OPERATORS),
     ("Fused by ONNX Runtime's optimiser", fused::OPERATORS),
+    ("Transformer layers of ONNX Runtime", transformer::OPERATORS),
 ];
 
 #[derive(Clone, Copy)]
@@ -65,18 +69,19 @@ pub(super) struct Operator {
     name: &'static str,
     lower: Lower,
     in_f32: bool,
+    pub takes_sequences: bool,
     /// What a user should know, for the reference page.
     note: &'static str,
 }
 
 /// An operator with one output.
 const fn one(name: &'static str, lower: fn(&Call) -> Result<Value>) -> Operator {
-    Operator { name, lower: Lower::One(lower), in_f32: false, note: "" }
+    Operator { name, lower: Lower::One(lower), in_f32: false, takes_sequences: false, note: "" }
 }
 
 /// An operator with several outputs.
 const fn many(name: &'static str, lower: fn(&Call) -> Result<Vec<Value>>) -> Operator {
-    Operator { name, lower: Lower::Many(lower), in_f32: false, note: "" }
+    Operator { name, lower: Lower::Many(lower), in_f32: false, takes_sequences: false, note: "" }
 }
 
 impl Operator {
@@ -84,6 +89,10 @@ impl Operator {
     /// `f32` results are then given the type of the first input.
     const fn in_f32(self) -> Self {
         Self { in_f32: true, ..self }
+    }
+
+    const fn on_sequences(self) -> Self {
+        Self { takes_sequences: true, ..self }
     }
 
     const fn note(self, note: &'static str) -> Self {

@@ -13,16 +13,20 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("InstanceNormalization", instance_norm).in_f32(),
     one("GroupNormalization", group_norm).in_f32(),
     many("LayerNormalization", |c| layer_norm(c, 1e-5)),
-    one("RMSNormalization", rms_norm).in_f32(),
+    one("RMSNormalization", |c| rms_norm(c, 1e-5)).in_f32(),
     one("MeanVarianceNormalization", mean_variance_norm).in_f32(),
     one("LpNormalization", lp_norm).in_f32(),
     one("LRN", local_response_norm).in_f32(),
 ];
 
 /// Statistics are always kept in 32 bits or more, whatever `stash_type` asks for.
-fn epsilon(c: &Call) -> Result<f64> {
+fn epsilon_or(c: &Call, default: f32) -> Result<f64> {
     c.ignore("stash_type");
-    c.float_or("epsilon", 1e-5)
+    c.float_or("epsilon", default)
+}
+
+fn epsilon(c: &Call) -> Result<f64> {
+    epsilon_or(c, 1e-5)
 }
 
 fn batch_norm(c: &Call) -> Result<Vec<Value>> {
@@ -79,17 +83,16 @@ pub(super) fn layer_norm(c: &Call, default_epsilon: f32) -> Result<Vec<Value>> {
     let dtype = c.dtype(c.arg(0)?);
     let widen = |x| c.cast(x, widened(dtype));
     let x = widen(c.arg(0)?)?;
-    c.ignore("stash_type");
-    let (axes, epsilon) = (trailing_axes(c, x)?, c.float_or("epsilon", default_epsilon)?);
+    let (axes, epsilon) = (trailing_axes(c, x)?, epsilon_or(c, default_epsilon)?);
     let y = c.mul(c.standardize(x, &axes, 1.0, epsilon)?, widen(c.arg(1)?)?)?;
     let y = c.cast(add_optional(c, y, c.optional(2).map(widen).transpose()?)?, dtype)?;
     Ok(vec![y, c.reduce(Reduction::Mean, x, &axes)?, c.div(1.0, c.deviation(x, &axes, epsilon)?)?])
 }
 
-pub(super) fn rms_norm(c: &Call) -> Result<Value> {
+pub(super) fn rms_norm(c: &Call, default_epsilon: f32) -> Result<Value> {
     let x = c.arg(0)?;
     let mean_square = c.reduce(Reduction::Mean, c.mul(x, x)?, &trailing_axes(c, x)?)?;
-    let y = c.div(x, c.sqrt(c.add(mean_square, epsilon(c)?)?)?)?;
+    let y = c.div(x, c.sqrt(c.add(mean_square, epsilon_or(c, default_epsilon)?)?)?)?;
     c.mul(y, c.cast(c.arg(1)?, c.dtype(x))?)
 }
 

@@ -55,7 +55,7 @@ fn pool_windows(c: &Call) -> Result<[Vec<Window>; 2]> {
     Ok([declared, extended])
 }
 
-fn max_pool(c: &Call) -> Result<Vec<Value>> {
+pub(super) fn max_pool(c: &Call) -> Result<Vec<Value>> {
     let (x, [_, windows]) = (c.arg(0)?, pool_windows(c)?);
     let (largest, column_major) = (c.max_pool(x, &windows)?, c.flag("storage_order", false)?);
     if c.output_count() < 2 {

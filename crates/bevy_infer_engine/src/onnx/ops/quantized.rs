@@ -1,8 +1,11 @@
 //! Quantised operators: each dequantises, computes in floats and quantises again.
 
 use super::{
-    Operator, activation::softmax_axes, add_optional, conv::conv, many, matrix, one, pool,
-    recurrent, shape, widened,
+    Operator,
+    activation::softmax_axes,
+    add_optional,
+    conv::{channels_last, conv},
+    many, matrix, one, pool, recurrent, shape, widened,
 };
 use crate::{
     DType, Result, Value,
@@ -30,7 +33,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("com.microsoft.QLinearAveragePool", |c| linear_pool(c, pool::average_pool)),
     one("com.microsoft.QLinearGlobalAveragePool", |c| linear_pool(c, |c| pool::global(c, Reduction::Mean, c.arg(0)?))),
-    one("com.microsoft.QLinearConcat", linear_concat),
+    one("com.microsoft.QLinearConv", |c| channels_last(c, c.flag("channels_last", false)?, linear_conv)),
+one("com.microsoft.QLinearConcat", linear_concat),
     one("com.microsoft.QLinearWhere", linear_where),
     one("com.microsoft.QGemm", linear_gemm),
     one("com.microsoft.MatMulIntegerToFloat", matmul_to_float),
@@ -189,15 +193,6 @@ fn linear_unary(c: &Call, lower: impl FnOnce(&Call) -> Result<Value>) -> Result<
     requantize(c, lower(&c.with_inputs([Some(dequantize(c, 0, Along::Last)?)]))?, 3)
 }
 
-fn linear_pool(c: &Call, pool: fn(&Call) -> Result<Value>) -> Result<Value> {
-    linear_unary(c, |c| {
-        let x = c.arg(0)?;
-        let channels =
-            if c.flag("channels_last", false)? { c.rank(x).saturating_sub(1) } else { 1 };
-        c.move_axis(pool(&c.with_inputs([Some(c.move_axis(x, channels, 1)?)]))?, 1, channels)
-    })
-}
-
 fn linear_concat(c: &Call) -> Result<Value> {
     let parts =
         (2..c.input_count()).step_by(3).map(|index| dequantize(c, index, Along::Last).map(Some));
@@ -236,4 +231,8 @@ fn dynamic_lstm(c: &Call) -> Result<Vec<Value>> {
         )?);
     }
     recurrent::lstm(&c.with_inputs(inputs))
+}
+
+fn linear_pool(c: &Call, pool: fn(&Call) -> Result<Value>) -> Result<Value> {
+    channels_last(c, c.flag("channels_last", false)?, |c| linear_unary(c, pool))
 }

@@ -170,6 +170,8 @@ fn unroll(c: &Call, kind: &Kind) -> Result<Vec<Value>> {
             let given = c
                 .optional(5 + i)
                 .map_or(Ok(c.scalar(c.dtype(x), 0)), |all| own(swap_batch(all)?))?;
+            // As in ONNX Runtime, a sequence of no steps ends in zeros.
+            let given = lens.map_or(Ok(given), |lens| c.select(c.less(0.0, lens)?, given, 0.0))?;
             c.broadcast(given, &[batch, size])
         };
         let mut state = (0..kind.states).map(initial).collect::<Result<Vec<_>>>()?;

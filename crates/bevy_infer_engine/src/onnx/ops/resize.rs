@@ -8,7 +8,7 @@ use crate::{
     onnx::{Call, size, sizes},
 };
 
-pub(super) const OPERATORS: &[Operator] = &[one("Resize", resize), one("Upsample", resize)];
+pub(super) const OPERATORS: &[Operator] = &[one("Resize", resize).note("with `align_corners` and a scale that gives a fractional size, it follows the standard, which maps to that size. PyTorch and ONNX Runtime map to the rounded one; give `sizes` for that."), one("Upsample", resize)];
 
 /// How one axis changes.
 struct Axis {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Identity", |c| c.arg(0)),
+    one("Identity", |c| c.arg(0)).on_sequences(),
     one("Shape", shape),
     one("Size", |c| Ok(c.constant(Tensor::scalar(c.ty(c.arg(0)?).len() as i64)))),
     one("Reshape", reshape),
@@ -154,16 +154,21 @@ fn split(c: &Call) -> Result<Vec<Value>> {
             (0..count).map(|part| len.min(extent.saturating_sub(part * len))).collect()
         }
     };
-    ensure!(
-        lens.len() == count && lens.iter().sum::<usize>() == extent,
-        "{extent} elements do not split into {count} parts of the given sizes"
-    );
+    ensure!(lens.len() == count, "there are {} sizes for {count} outputs", lens.len());
+    cut(c, x, axis, &lens)
+}
+
+/// The parts of `lens` that `axis` consists of.
+pub(super) fn cut(c: &Call, x: Value, axis: usize, lens: &[usize]) -> Result<Vec<Value>> {
+    let (extent, total) = (c.extent(x, axis)?, lens.iter().sum::<usize>());
+    ensure!(total == extent, "parts of {total} elements in all do not make an axis of {extent}");
+    c.check_trips(lens.len())?;
     let mut end = 0;
     let part = |len| {
         end += len;
         c.slice(x, axis, end - len, len, 1)
     };
-    lens.into_iter().map(part).collect()
+    lens.iter().copied().map(part).collect()
 }
 
 fn slice(c: &Call) -> Result<Value> {
