@@ -53,7 +53,8 @@ impl Mapping {
 
     fn position(self, axis: &Axis, index: usize) -> f64 {
         let (i, from, (start, end)) = (index as f64, axis.from as f64, axis.crop);
-        let unscaled = |at: f64| at * from / axis.exact;
+        // A scale such as 1/3 is inexact; rounding to `f32` puts whole positions back.
+        let unscaled = |at: f64| f64::from((at * from / axis.exact) as f32);
         match self {
             Self::PyTorchHalfPixel | Self::AlignCorners if axis.to == 1 => 0.0,
             Self::HalfPixel | Self::PyTorchHalfPixel => unscaled(i + 0.5) - 0.5,
@@ -165,8 +166,7 @@ fn resize(c: &Call) -> Result<Value> {
                 _ if shrinks => f64::ceil,
                 _ => f64::floor,
             };
-            // A scale such as 1/3 is inexact; rounding to `f32` puts whole positions back.
-            positions.iter_mut().for_each(|at| *at = round((*at as f32).into()));
+            positions.iter_mut().for_each(|at| *at = round(*at));
         }
         let stretch = if antialias && shrinks { axis.from as f64 / axis.exact } else { 1.0 };
         y =

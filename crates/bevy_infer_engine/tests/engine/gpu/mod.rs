@@ -7,3 +7,5 @@ mod products;
 mod programs;
 mod random_graphs;
 mod support;
+
+pub use support::seeds;

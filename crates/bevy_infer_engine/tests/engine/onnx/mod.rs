@@ -1,0 +1,9 @@
+//! Reading and lowering ONNX, where the standard's own cases (`scripts/conformance`) do not reach.
+
+mod control;
+mod files;
+mod limits;
+mod mutation;
+mod operators;
+mod runtime_operators;
+mod support;

@@ -1,0 +1,171 @@
+//! ONNX Runtime's own operators, each against the standard ones that it stands for.
+
+use bevy_infer_engine::{DType, Tensor};
+
+use super::support::{Net, list, noise, tensor};
+
+/// A model with the outputs `fused` and `plain`, and inputs of noise.
+fn pair(inputs: &[(&str, &[usize])]) -> Net {
+    let add = |net: Net, (seed, &(name, shape)): (u64, &(&str, &[usize]))| {
+        net.input(name, noise(shape, seed))
+    };
+    (0..).zip(inputs).fold(Net::new("fused plain"), add)
+}
+
+/// As [`pair`], with `u8` inputs. `s` and `z` are their scale and zero point, and `{name}_real`
+/// what each stands for. `plain` is `real` quantised by `t` and `z`.
+fn quantized(inputs: &[(&str, &[usize])]) -> Net {
+    let mut net = Net::new("fused plain").weight("z", Tensor::scalar(120u8));
+    for (seed, (name, shape)) in (0..).zip(inputs) {
+        let bytes: Vec<f32> =
+            noise(shape, seed).to_vec::<f32>().iter().map(|n| n * 127.0 + 128.0).collect();
+        net = net.input(name, tensor(shape, &bytes).cast(DType::U8));
+        net = net.node(&format!("{name}_real = DequantizeLinear {name} s z"));
+    }
+    let net = net.weight("s", Tensor::scalar(0.02f32)).weight("t", Tensor::scalar(0.037f32));
+    net.node("plain = QuantizeLinear real t z")
+}
+
+#[test]
+fn quantised_arithmetic() {
+    for (fused, plain) in [
+        ("QLinearAdd a s z b s z t z", "Add a_real b_real"),
+        ("QLinearMul a s z b s z t z", "Mul a_real b_real"),
+        ("QLinearSigmoid a s z t z", "Sigmoid a_real"),
+        ("QLinearLeakyRelu a s z t z", "LeakyRelu a_real"),
+        ("QLinearWhere flags a s z b s z t z", "Where flags a_real b_real"),
+        ("QGemm a s z b s z _ t z", "Gemm a_real b_real"),
+    ] {
+        let net = quantized(&[("a", &[3, 3]), ("b", &[3, 3])])
+            .weight("flags", list(&[true, false, true]));
+        net.node(&format!("fused = com.microsoft.{fused}"))
+            .node(&format!("real = {plain}"))
+            .assert_agrees();
+    }
+}
+
+#[test]
+fn quantised_concat_and_softmax() {
+    let net = quantized(&[("a", &[2, 3]), ("b", &[2, 1])]);
+    let concat =
+        net.clone().node("fused = com.microsoft.QLinearConcat t z a s z b s z").with("axis", 1);
+    concat.node("real = Concat a_real b_real").with("axis", 1).assert_agrees();
+    let softmax = net
+        .node("fused = com.microsoft.QLinearSoftmax a s z t z")
+        .with("opset", 13)
+        .with("axis", 0);
+    softmax.node("real = Softmax a_real").with("axis", 0).assert_agrees();
+}
+
+#[test]
+fn quantised_operators_with_channels_last() {
+    for (fused, plain) in [
+        ("QLinearGlobalAveragePool x s z t z", "GlobalAveragePool first"),
+        ("QLinearConv x s z w s z t z", "Conv first w_real"),
+    ] {
+        let net = quantized(&[("x", &[1, 4, 5, 3]), ("w", &[2, 3, 2, 2])]);
+        let net = net.node(&format!("fused = com.microsoft.{fused}")).with("channels_last", 1);
+        let net = net
+            .node("first = Transpose x_real")
+            .with("perm", [0, 3, 1, 2])
+            .node(&format!("y = {plain}"));
+        net.node("real = Transpose y").with("perm", [0, 2, 3, 1]).assert_agrees();
+    }
+}
+
+#[test]
+fn dynamically_quantised_products() {
+    for fused in
+        ["DynamicQuantizeMatMul a w scales _ bias", "MatMulIntegerToFloat q w s scales z _ bias"]
+    {
+        let net =
+            pair(&[("a", &[3, 2]), ("bias", &[2])]).weight("w", tensor(&[2, 2], &[5i8, -7, 90, 1]));
+        let net = net
+            .weight("scales", list(&[0.1f32, 0.03]))
+            .node(&format!("fused = com.microsoft.{fused}"));
+        let net =
+            net.node("q s z = DynamicQuantizeLinear a").node("a_real = DequantizeLinear q s z");
+        net.node("w_real = DequantizeLinear w scales")
+            .node("plain = Gemm a_real w_real bias")
+            .assert_agrees();
+    }
+}
+
+#[test]
+fn an_lstm_with_quantised_weights() {
+    let weights =
+        tensor(&[1, 2, 8], &[3i8, -70, 21, 9, -5, 44, 0, 100, -31, 8, 8, -99, 12, 60, -2, 7]);
+    let net = pair(&[("x", &[3, 1, 2])])
+        .weight("w", weights)
+        .weight("s", list(&[0.01f32]))
+        .weight("z", list(&[2i8]));
+    let net = net.node("fused = com.microsoft.DynamicQuantizeLSTM x w w _ _ _ _ _ s z s z");
+    let net = net
+        .node("real = DequantizeLinear w s z")
+        .node("turned = Transpose real")
+        .with("perm", [0, 2, 1]);
+    net.node("plain = LSTM x turned turned").assert_agrees();
+}
+
+#[test]
+fn products_with_fused_steps() {
+    let conv = pair(&[("x", &[1, 2, 3]), ("w", &[2, 2, 1])])
+        .node("fused = com.microsoft.FusedConv x w _ x");
+    let conv = conv.with("activation", "Relu").node("y = Conv x w").node("sum = Add y x");
+    conv.node("plain = Relu sum").assert_agrees();
+
+    let matrices = pair(&[("a", &[3, 3]), ("b", &[3, 3])]);
+    let gemm = matrices
+        .clone()
+        .node("fused = com.microsoft.FusedGemm a b")
+        .with("activation", "LeakyRelu");
+    let gemm = gemm.with("activation_alpha", 0.3).node("y = Gemm a b");
+    gemm.node("plain = LeakyRelu y").with("alpha", 0.3).assert_agrees();
+
+    let matmul =
+        matrices.node("fused = com.microsoft.FusedMatMul a b").with("transA", 1).with("alpha", 0.5);
+    matmul.node("plain = Gemm a b").with("transA", 1).with("alpha", 0.5).assert_agrees();
+}
+
+#[test]
+fn layers_after_a_sum() {
+    let net = pair(&[("a", &[1, 2, 4]), ("b", &[4]), ("gain", &[4])]).node("sum = Add a b");
+    let both = |fused, plain| {
+        net.clone()
+            .node(&format!("fused = com.microsoft.{fused}"))
+            .node(&format!("plain = {plain}"))
+    };
+    both("BiasGelu a b", "Gelu sum").assert_agrees();
+    both("FastGelu a b", "Gelu sum").with("approximate", "tanh").assert_agrees();
+    both("QuickGelu sum", "Swish sum").with("alpha", 1.702).assert_agrees();
+    both("SkipLayerNormalization a b gain b", "LayerNormalization sum gain b")
+        .with("epsilon", 1e-12)
+        .assert_agrees();
+    both("SkipSimplifiedLayerNormalization a b gain", "RMSNormalization sum gain")
+        .with("epsilon", 1e-12)
+        .assert_agrees();
+}
+
+#[test]
+fn an_embedding_with_its_norm() {
+    let net = pair(&[("words", &[5, 4]), ("places", &[2, 4]), ("gain", &[4])])
+        .input("ids", tensor(&[1, 2], &[4, 1]));
+    let net =
+        net.node("fused = com.microsoft.EmbedLayerNormalization ids _ words places _ gain gain");
+    let net = net.node("looked_up = Gather words ids").node("sum = Add looked_up places");
+    net.node("plain = LayerNormalization sum gain gain").with("epsilon", 1e-12).assert_agrees();
+}
+
+#[test]
+fn masked_attention() {
+    for fused in ["Attention x w _ lens", "MultiHeadAttention q k v _ lens"] {
+        let net = pair(&[("x", &[2, 3, 4]), ("w", &[4, 12])]).input("lens", list(&[2, 3]));
+        let net = net.node("all = MatMul x w").node("q k v = Split all").with("axis", 2);
+        let net = net
+            .node(&format!("fused = com.microsoft.{fused}"))
+            .with("num_heads", 2)
+            .with("unidirectional", 1);
+        let net = net.node("plain = Attention q k v _ _ _ lens").with("is_causal", 1);
+        net.with("q_num_heads", 2).with("kv_num_heads", 2).assert_agrees();
+    }
+}
