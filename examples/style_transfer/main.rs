@@ -19,7 +19,7 @@ use std::{
     process::ExitCode,
 };
 
-const STYLES: [&str; 4] = ["wave", "starry_night", "scream", "composition"];
+const STYLES: [&str; 4] = ["starry_night", "wave", "scream", "composition"];
 
 /// A 3D scene, restyled by an ONNX model every frame.
 #[derive(Parser)]
@@ -146,7 +146,7 @@ fn take_screenshot(
             size.y,
             times.len()
         ),
-        None => println!("GPU time: this device has no timestamps"),
+        None => println!("GPU time: none, since the effect is off or the device has no timestamps"),
     }
     println!("wrote {}", file.display());
     Ok(())

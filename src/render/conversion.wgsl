@@ -36,6 +36,7 @@ struct Parameters {
 const SRGB = 1u;
 const OKLAB = 2u;
 const DATA = 3u;
+const SRGB_FORMAT = 4u;
 
 const BT601_LUMA = vec3(0.299, 0.587, 0.114);
 const LARGEST_HALF = 65504.0;
@@ -155,6 +156,10 @@ fn to_tensor(@builtin(global_invocation_id) id: vec3<u32>) {
     var color = resample(pixel, parameters.extent, parameters.visible);
     if is_srgb_tensor() {
         color = vec4(linear_to_srgb(color.rgb), color.a);
+        // A device may decode sRGB half a byte off, which a network can magnify many times over.
+        if parameters.encoding == SRGB_FORMAT && all(parameters.extent == parameters.visible) {
+            color = round(color * 255.0) / 255.0;
+        }
     }
     if parameters.channels == 1u && parameters.encoding != DATA {
         color.r = dot(color.rgb, BT601_LUMA);

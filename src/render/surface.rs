@@ -18,12 +18,19 @@ use wgpu::{
 /// What a shader gets when it reads a texel. `conversion.wgsl` has the same numbers.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encoding {
-    /// Linear light, which is also what an sRGB format decodes to.
     Linear = 0,
     Srgb = 1,
     Oklab = 2,
     /// Not a colour: heights, masks, depth, flow.
     Data = 3,
+    /// Linear light that the device has decoded from the bytes of an sRGB format.
+    SrgbFormat = 4,
+}
+
+impl Encoding {
+    fn linear(format: TextureFormat) -> Self {
+        if format.is_srgb() { Self::SrgbFormat } else { Self::Linear }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,7 +61,7 @@ impl Surface {
             encoding: match camera.compositing_space {
                 Some(CompositingSpace::Srgb) => Encoding::Srgb,
                 Some(CompositingSpace::Oklab) => Encoding::Oklab,
-                Some(CompositingSpace::Linear) | None => Encoding::Linear,
+                Some(CompositingSpace::Linear) | None => Encoding::linear(view.target_format),
             },
             rect: URect::from_corners(origin, origin + view.viewport.zw()),
         }
@@ -109,7 +116,7 @@ impl Surface {
             texture: Some((texture.id(), image.texture_view.clone())),
             format,
             kind,
-            encoding: if is_color { Encoding::Linear } else { Encoding::Data },
+            encoding: if is_color { Encoding::linear(format) } else { Encoding::Data },
             rect: URect::from_corners(UVec2::ZERO, size),
         })
     }

@@ -32,6 +32,15 @@ fn a_model_that_passes_its_input_through_changes_no_byte() {
 }
 
 #[test]
+fn a_model_sees_each_srgb_byte_exactly() {
+    let mut game = Game::new();
+    let ramp = game.picture(&RgbaImage::from_fn(256, 1, |x, _| Rgba([x as u8; 4])));
+    let model = game.model(&models::identity(RGB));
+    let expected: Vec<_> = (0..=255_u8).map(|byte| f32::from(byte) / 255.0).collect();
+    assert_values(&game.tensor(model, TextureToTensor::new(ramp)), &expected.repeat(3), 1e-6);
+}
+
+#[test]
 fn conventions_decide_the_tensor_and_are_undone_on_the_way_out() {
     let mut game = Game::new();
     // One column: orange over blue.
