@@ -99,13 +99,13 @@ fn primitive_count(graph: &Graph) -> usize {
     graph.values().filter(|&value| !graph.node(value).operands.is_empty()).count()
 }
 
-/// The dispatches, in the order in which they run.
+/// The dispatches, with an arrow wherever one reads the result of another.
 fn graphviz(program: &Program) -> String {
     let mut text = String::from("digraph plan {\n  node [shape=box];\n");
     for index in 0..program.dispatch_count() {
         text += &format!("  {index} [label={:?}];\n", program.dispatch_label(index));
-        if index > 0 {
-            text += &format!("  {} -> {index};\n", index - 1);
+        for feeder in program.dispatch_feeders(index) {
+            text += &format!("  {feeder} -> {index};\n");
         }
     }
     text + "}\n"

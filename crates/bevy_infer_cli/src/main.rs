@@ -32,6 +32,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // So that `| head` ends the command quietly.
+    sigpipe::reset();
     let Arguments { command, settings } = Arguments::parse();
     let result = match command {
         Command::Run(run) => run.execute(&settings),

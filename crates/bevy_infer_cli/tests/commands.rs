@@ -160,12 +160,11 @@ fn inspect_shows_the_plan_or_all_that_stands_in_its_way() {
     let folder = Folder::new();
     folder.write("m.onnx", chain(F32, &[-1, -1], &["Neg", "Relu"]));
     folder.expect("inspect m.onnx", 0, &["`v0` f32[?, ?]", "1 Relu", "--shape v0="]);
-    folder.expect(
-        "inspect m.onnx --shape v0=3x5 --dot m.dot",
-        0,
-        &["`v2` f32[3, 5]", "1 dispatches"],
-    );
-    assert!(fs::read_to_string(folder.0.path().join("m.dot")).unwrap().contains("(Relu)"));
+    folder.expect("inspect m.onnx --shape v0=3x5", 0, &["`v2` f32[3, 5]", "1 dispatches"]);
+
+    folder.write("m.onnx", chain(F32, &[999], &["ReduceSum", "ArgMax"]));
+    folder.expect("inspect m.onnx --dot m.dot", 0, &[]);
+    assert!(fs::read_to_string(folder.0.path().join("m.dot")).unwrap().contains("0 -> 1;"));
 
     folder.write("m.onnx", chain(F32, &[2], &["Blur", "Neg", "Sharpen"]));
     folder.expect("inspect m.onnx", 1, &["Blur, Sharpen"]);

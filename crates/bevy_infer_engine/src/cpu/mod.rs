@@ -75,6 +75,7 @@ pub(crate) fn evaluate_node(node: &Node, operands: &[Tensor]) -> Result<Tensor> 
     let dtype = operands.first().map_or(ty.dtype, Tensor::dtype);
     match &node.op {
         Op::Input(_) | Op::Seed => Err(Error::Invalid(format!("{:?} is no constant", node.op))),
+        Op::Wgsl(_) => Err(Error::Unsupported("WGSL on the CPU; run this model on the GPU".into())),
         Op::Constant(tensor) => Ok(tensor.clone()),
         Op::Iota { axis } => movement::iota(*axis, ty),
         Op::Unary(op) => with_number!(dtype, T => elementwise::unary::<T>(*op, &operands[0], ty)),

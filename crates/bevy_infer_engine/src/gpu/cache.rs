@@ -144,13 +144,13 @@ fn compile(device: &wgpu::Device, dispatch: &Dispatch, checked: bool) -> Pipelin
     });
 
     let source = wgpu::ShaderSource::Wgsl(dispatch.source.as_ref().into());
-    let checks = match checked {
+    let checks = match checked || dispatch.is_untrusted {
         true => wgpu::ShaderRuntimeChecks::checked(),
         false => wgpu::ShaderRuntimeChecks::unchecked(),
     };
     // SAFETY: every loop of a kernel counts up to a bound that the planner sets. Every index comes
     // from coordinates inside a shape that the builder checked, and indices read from data are
-    // clamped (`Shader::position`), so no access leaves its binding.
+    // clamped (`Shader::position`), so no access leaves its binding. Users' code is always checked.
     let module = unsafe {
         device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
     };

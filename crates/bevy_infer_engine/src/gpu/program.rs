@@ -26,6 +26,8 @@ pub struct Program {
     outputs: Vec<Exposed>,
     /// The buffers that runs write, but for the overflow flag.
     scratch: BTreeSet<usize>,
+    /// For each dispatch, those whose results it reads.
+    feeders: Vec<BTreeSet<usize>>,
     overflow: usize,
     seed: Option<usize>,
 }
@@ -72,6 +74,7 @@ impl Program {
             inputs: expose(graph.inputs(), &plan.inputs),
             outputs: expose(graph.outputs(), &plan.outputs),
             scratch: written.filter(|&buffer| buffer != plan.overflow).collect(),
+            feeders: plan.feeders(),
             overflow: plan.overflow,
             seed: plan.seed,
         })
@@ -185,6 +188,11 @@ impl Program {
     /// What a dispatch computes: the model's node, its shape and, after a `|`, the kernel.
     pub fn dispatch_label(&self, index: usize) -> &str {
         &self.steps[index].label
+    }
+
+    /// The earlier dispatches whose results a dispatch reads.
+    pub fn dispatch_feeders(&self, index: usize) -> impl Iterator<Item = usize> {
+        self.feeders[index].iter().copied()
     }
 
     /// The WGSL of a dispatch.

@@ -136,7 +136,7 @@ impl Builder {
         let node = Node { op, operands: operands.to_vec(), ty };
         let constants: Option<Vec<Tensor>> =
             operands.iter().map(|&v| self.as_constant(v)).collect();
-        if let Some(constants) = constants {
+        if let Some(constants) = constants.filter(|_| !matches!(node.op, Op::Wgsl(_))) {
             let given: usize = constants.iter().map(|tensor| tensor.ty().len()).sum();
             if node.ty.len() <= (given * FOLDED_GROWTH).max(ALWAYS_FOLDED) {
                 return Ok(self.constant(cpu::evaluate_node(&node, &constants)?));

@@ -2,6 +2,7 @@
 
 mod axes;
 mod builder;
+mod custom;
 mod dtype;
 mod element;
 mod layers;

@@ -3,6 +3,8 @@
 //! Where operands *broadcast*, they have the rank of the result, and each extent is the result's
 //! or 1. The CPU evaluator and the GPU kernels both implement exactly what is written here.
 
+use std::sync::Arc;
+
 use super::Tensor;
 
 /// What a node computes from its operands.
@@ -86,6 +88,8 @@ pub enum Op {
     Conv(Conv),
     /// Multiplies `[.., m, k]` by `[.., k, n]`; the leading axes broadcast.
     MatMul,
+    /// A user's WGSL function computes each element; see [`Builder::wgsl`](super::Builder::wgsl).
+    Wgsl(Arc<str>),
 }
 
 impl Op {

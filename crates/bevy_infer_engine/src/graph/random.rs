@@ -28,7 +28,8 @@ impl Builder {
         let absorb = |state, word| self.scramble(self.binary(Binary::Xor, state, word)?);
         let stream = self.scramble(self.scalar(DType::U32, stream))?;
         let first_key = absorb(stream, self.index(self.seed(), 0, 0)?)?;
-        let second_key = absorb(first_key, self.index(self.seed(), 0, 1)?)?;
+        // Scrambled only once, it would cancel against the counter that equals the seed's high word.
+        let second_key = self.scramble(absorb(first_key, self.index(self.seed(), 0, 1)?)?)?;
         let counter = self.cast(self.positions(shape)?, DType::U32)?;
         absorb(absorb(counter, first_key)?, second_key)
     }

@@ -3,7 +3,7 @@
 use std::{cell::Cell, ops::Deref, rc::Rc};
 
 use super::{
-    axis,
+    Model, axis,
     limits::{check_limit, check_rank},
     lower::{Lowering, Scope},
     positive, product,
@@ -112,6 +112,24 @@ impl<'a> Call<'a> {
         self.data_keeping(value, &[])
     }
 
+    /// Applies another model to `inputs`, to chain models or put steps around one. Gives the values
+    /// of `outputs`, which may name any of its tensors and default to its outputs.
+    pub fn embed(
+        &self,
+        model: &Model,
+        inputs: &[Value],
+        outputs: Option<&[&str]>,
+    ) -> Result<Vec<Value>> {
+        let outer = self.lowering;
+        let inner = Lowering::new(model, outer.builder, outer.arguments, outer.evaluator);
+        inner.next_stream.set(outer.next_stream.get());
+        let results = inner.run(inputs, &model.output_names(outputs)?);
+        outer.next_stream.set(inner.next_stream.get());
+        inner.into_host_nodes().iter().for_each(|label| outer.note_host_node(label));
+        self.set_label(&self.node.label);
+        results
+    }
+
     pub(super) fn new(
         lowering: &'a Lowering<'a>,
         scope: &'a Scope<'a>,
@@ -161,6 +179,32 @@ impl<'a> Call<'a> {
 
     pub(super) fn uses_output(&self, index: usize) -> bool {
         self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// `whole × scale`. Of a constant, [`factored`](Self::factored) then knows the two parts.
+    pub(super) fn dequantized(&self, whole: Value, scale: Value) -> Result<Value> {
+        let real = self.mul(whole, scale)?;
+        if self.as_constant(real).is_some() {
+            self.lowering.factors.borrow_mut().insert(real, (whole, scale));
+        }
+        Ok(real)
+    }
+
+    /// Weights, and a vector to scale the result of their product by. Quantised ones with a scale
+    /// that varies only along `axis` stay whole numbers, which the GPU stores as bytes.
+    pub(super) fn factored(
+        &self,
+        weights: Value,
+        axis: Option<usize>,
+    ) -> Result<(Value, Option<Value>)> {
+        let Some(&(whole, scale)) = self.lowering.factors.borrow().get(&weights) else {
+            return Ok((weights, None));
+        };
+        let shape = self.shape(self.with_rank(scale, self.rank(whole))?);
+        if (0..shape.len()).any(|other| shape[other] > 1 && Some(other) != axis) {
+            return Ok((weights, None));
+        }
+        Ok((whole, Some(self.flatten(scale)?)))
     }
 
     /// The value that stands for a sequence of `items`.

@@ -14,7 +14,11 @@ use super::{
     unsupported,
     weights::Weight,
 };
-use crate::{Builder, Error, Result, Tensor, TensorType, Value, error::ensure, graph::Op};
+use crate::{
+    Builder, Error, Result, Tensor, TensorType, Value,
+    error::ensure,
+    graph::{Op, check_input_count},
+};
 
 /// One lowering of a model.
 pub(super) struct Lowering<'a> {
@@ -26,6 +30,8 @@ pub(super) struct Lowering<'a> {
     pub known: RefCell<HashMap<Value, Tensor>>,
     pub host_nodes: RefCell<Vec<String>>,
     pub sequences: Sequences,
+    /// Dequantised constants, as their whole numbers and their scale.
+    pub factors: RefCell<HashMap<Value, (Value, Value)>>,
     /// The stream of the next random operator.
     pub next_stream: Cell<u32>,
     lowered_nodes: Cell<usize>,
@@ -62,8 +68,8 @@ impl<'a> Lowering<'a> {
             known: RefCell::default(),
             host_nodes: RefCell::default(),
             sequences: Sequences::default(),
-            // Each draw adds values, so a model added to the same builder later starts further on.
-            next_stream: Cell::new(existing as u32),
+            factors: RefCell::default(),
+            next_stream: Cell::new(0),
             lowered_nodes: Cell::new(0),
             checked_values: Cell::new(existing),
             folded_bytes: Cell::new(0),
@@ -77,6 +83,7 @@ impl<'a> Lowering<'a> {
     /// Lowers the main graph.
     pub fn run(&self, inputs: &[Value], outputs: &[&str]) -> Result<Vec<Value>> {
         let file = &self.model.file;
+        check_input_count(self.model.inputs().len(), inputs.len())?;
         for (signature, &input) in self.model.inputs().iter().zip(inputs) {
             let ty = self.builder.ty(input);
             signature.check(&ty)?;

@@ -2,6 +2,7 @@
 
 mod call;
 mod data;
+mod file;
 mod limits;
 mod lower;
 mod model;

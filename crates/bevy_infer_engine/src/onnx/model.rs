@@ -8,13 +8,7 @@ use std::{
 };
 
 use super::{
-    Call, Limits, Signature,
-    limits::check_limit,
-    lower::Lowering,
-    ops,
-    proto::{Bytes, Message, ModelProto, ValueInfoProto},
-    source::{Body, Function, standard_opset},
-    unsupported,
+    Call, Limits, Signature, file::File, limits::check_limit, lower::Lowering, ops, source::Body,
     weights::External,
 };
 use crate::{
@@ -33,17 +27,6 @@ pub struct Model {
 }
 
 type CustomOperator = dyn Fn(&Call) -> Result<Vec<Value>> + Send + Sync;
-
-/// All that the model's own file holds.
-pub(super) struct File {
-    pub body: Body,
-    pub functions: HashMap<String, Function>,
-    pub opset: i64,
-    pub externals: Vec<External>,
-    inputs: Vec<Signature>,
-    outputs: Vec<Signature>,
-    metadata: BTreeMap<String, String>,
-}
 
 /// What is known of an input when a model is lowered.
 #[derive(Clone, Debug)]
@@ -87,13 +70,7 @@ impl Model {
     /// Reads the content of an `.onnx` file. `limits` also hold whenever the model is lowered.
     pub fn from_bytes_within(bytes: Vec<u8>, limits: Limits) -> Result<Self> {
         check_limit!(limits, file_bytes, bytes.len(), "bytes of model");
-        let file = Arc::new(File::read(bytes.into())?);
-        Ok(Self {
-            file,
-            limits,
-            external_weights: Arc::default(),
-            custom_operators: HashMap::new(),
-        })
+        Ok(Self::of_file(File::read(bytes.into())?, limits))
     }
 
     /// Reads an `.onnx` file and the external weights beside it, under the default [`Limits`].
@@ -110,6 +87,47 @@ impl Model {
             files.insert(name, read_file(&beside)?);
         }
         model.with_external_files(files)
+    }
+
+    /// A model that `build` makes in Rust, anew for each set of input shapes. It gets the values of
+    /// `inputs` and gives those of `outputs`; [`Call::embed`] puts other models inside.
+    pub fn from_fn(
+        inputs: Vec<Signature>,
+        outputs: Vec<Signature>,
+        build: impl Fn(&Call, &[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        const OPERATOR: &str = "from_fn";
+        let names = |ports: &[Signature]| ports.iter().map(|port| port.name.clone()).collect();
+        let body = Body::of_one_node(OPERATOR, names(&inputs), names(&outputs))?;
+        let (functions, externals, metadata) = Default::default();
+        let count = outputs.len();
+        let file = File {
+            body,
+            functions,
+            opset: ops::NEWEST_OPSET,
+            externals,
+            inputs,
+            outputs,
+            metadata,
+        };
+        Ok(Self::of_file(file, Limits::default()).with_operator(OPERATOR, move |call| {
+            let results = build(call, &call.args_from(0)?)?;
+            ensure!(
+                results.len() == count,
+                "it gives {} values for {count} outputs",
+                results.len()
+            );
+            Ok(results)
+        }))
+    }
+
+    fn of_file(file: File, limits: Limits) -> Self {
+        Self {
+            file: Arc::new(file),
+            limits,
+            external_weights: Arc::default(),
+            custom_operators: HashMap::new(),
+        }
     }
 
     /// The files that hold the model's external weights, as paths within the model's folder.
@@ -146,6 +164,18 @@ impl Model {
     ) -> Self {
         self.custom_operators.insert(name.into(), Arc::new(lower));
         self
+    }
+
+    /// The model with an operator written in WGSL, as [`Builder::wgsl`] describes. It reads the
+    /// node's inputs, and its result has the shape and type of the first.
+    ///
+    /// For attributes or another shape, call `wgsl` from [`with_operator`](Self::with_operator).
+    #[must_use]
+    pub fn with_wgsl_operator(self, name: impl Into<String>, source: impl Into<Arc<str>>) -> Self {
+        let source = source.into();
+        self.with_operator(name, move |call| {
+            Ok(vec![call.wgsl(source.clone(), &call.args_from(0)?, call.ty(call.arg(0)?))?])
+        })
     }
 
     /// The inputs, in the order in which lowering takes them.
@@ -229,20 +259,7 @@ impl Model {
         Ok(Lowered { graph: builder.finish(), host_nodes })
     }
 
-    /// Adds the model to a graph of your own, to chain models or put steps around one. Gives the
-    /// values of `outputs`, which are chosen as for [`lower`](Self::lower).
-    pub fn lower_into(
-        &self,
-        builder: &Builder,
-        inputs: &[Value],
-        outputs: Option<&[&str]>,
-    ) -> Result<Vec<Value>> {
-        check_input_count(self.inputs().len(), inputs.len())?;
-        Lowering::new(self, builder, &[], &evaluate_on_cpu)
-            .run(inputs, &self.output_names(outputs)?)
-    }
-
-    fn output_names<'a>(&'a self, asked: Option<&[&'a str]>) -> Result<Vec<&'a str>> {
+    pub(super) fn output_names<'a>(&'a self, asked: Option<&[&'a str]>) -> Result<Vec<&'a str>> {
         let body = &self.file.body;
         let Some(asked) = asked else {
             return Ok(body.outputs.iter().map(String::as_str).collect());
@@ -268,62 +285,6 @@ impl fmt::Debug for Model {
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
     }
-}
-
-impl File {
-    fn read(bytes: Bytes) -> Result<Self> {
-        let proto =
-            ModelProto::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error))?;
-        let graph = proto.graph.ok_or_else(|| not_a_model(&bytes, &"it has no graph"))?;
-        let opset = match standard_opset(&proto.opset_import) {
-            Some(opset @ 1..=ops::NEWEST_OPSET) => opset,
-            Some(opset) => {
-                return unsupported(format!(
-                    "opset {opset}; export with {} or older",
-                    ops::NEWEST_OPSET
-                ));
-            }
-            // The list of opsets came with the third version of the format.
-            None if proto.opset_import.is_empty() && proto.ir_version >= 3 => {
-                return Err(not_a_model(&bytes, &"it names no opset"));
-            }
-            None => 1,
-        };
-
-        let (inputs, outputs) = (graph.input.clone(), graph.output.clone());
-        let mut externals = Vec::new();
-        let body = Body::read(graph, &mut externals)?;
-        ensure!(!body.outputs.is_empty(), "it has no outputs");
-        if let Some(name) = body.captures.first() {
-            return Err(Error::Invalid(format!("`{name}` is used, but never defined")));
-        }
-        let signature = |port: &ValueInfoProto| {
-            Signature::read(port).map_err(|error| error.within(format_args!("`{}`", port.name)))
-        };
-        let inputs = inputs.iter().filter(|input| !body.weights.contains_key(&input.name));
-        let functions = proto.functions.into_iter().map(|f| Function::read(f, &mut externals));
-        Ok(Self {
-            inputs: inputs.map(signature).collect::<Result<_>>()?,
-            outputs: outputs.iter().map(signature).collect::<Result<_>>()?,
-            functions: functions.collect::<Result<_>>()?,
-            metadata: proto.metadata_props.into_iter().map(|e| (e.key, e.value)).collect(),
-            body,
-            opset,
-            externals,
-        })
-    }
-}
-
-/// Names the usual ways in which a download goes wrong.
-fn not_a_model(bytes: &[u8], fault: &dyn fmt::Display) -> Error {
-    Error::Invalid(match bytes.trim_ascii_start() {
-        [] => "the file is empty".into(),
-        [b'<', ..] => "the file is a web page, not ONNX; download the raw file".into(),
-        text if text.starts_with(b"version https://git-lfs") => {
-            "the file is a Git LFS pointer; fetch the model with `git lfs pull`".into()
-        }
-        _ => format!("the file is not ONNX, or is cut off or damaged ({fault})"),
-    })
 }
 
 fn read_file(path: &Path) -> Result<Vec<u8>> {

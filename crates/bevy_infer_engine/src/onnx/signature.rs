@@ -31,6 +31,12 @@ pub enum Dim {
 }
 
 impl Signature {
+    /// A declaration for [`Model::from_fn`](super::Model::from_fn). An axis of `None` is free.
+    pub fn new(name: impl Into<String>, dtype: DType, extents: &[Option<usize>]) -> Self {
+        let dims = extents.iter().map(|extent| extent.map_or(Dim::Free(String::new()), Dim::Fixed));
+        Self { name: name.into(), dtype, dims: Some(dims.collect()) }
+    }
+
     pub(super) fn read(proto: &ValueInfoProto) -> Result<Self> {
         let undeclared = TensorTypeProto::default();
         let Some(tensor) =

@@ -6,7 +6,7 @@ use super::{
     proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto},
     weights::{External, Weight},
 };
-use crate::{Result, error::ensure};
+use crate::{Error, Result, error::ensure};
 
 /// The main graph, a subgraph or the body of a function.
 pub(super) struct Body {
@@ -66,6 +66,15 @@ impl Body {
         let inputs = inputs.filter(|name| !weights.contains_key(name)).collect();
         let outputs = graph.output.into_iter().map(|output| output.name).collect();
         Self::new(inputs, outputs, weights, graph.node, externals)
+    }
+
+    pub fn of_one_node(operator: &str, inputs: Vec<String>, outputs: Vec<String>) -> Result<Self> {
+        if let Some(name) = inputs.iter().find(|name| outputs.contains(name)) {
+            return Err(Error::Invalid(format!("`{name}` names both an input and an output")));
+        }
+        let (input, output) = (inputs.clone(), outputs.clone());
+        let node = NodeProto { op_type: operator.into(), input, output, ..Default::default() };
+        Self::new(inputs, outputs, HashMap::new(), vec![node], &mut Vec::new())
     }
 
     fn new(

@@ -1,5 +1,6 @@
 //! The kernels: for each, a chooser in Rust beside its WGSL template.
 
+mod custom;
 mod lines;
 mod map;
 mod product;
@@ -32,6 +33,7 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
         Op::ArgSort { axis, descending } => {
             lines::sort(planner, group, axis, descending).map(|k| vec![k])
         }
+        Op::Wgsl(ref source) => custom::generate(planner, group, source).map(|k| vec![k]),
         _ if product::applies(planner, node) => product::generate(planner, group),
         _ => map::generate(planner, group).map(|kernel| vec![kernel]),
     }

@@ -74,7 +74,8 @@ fn dispatch(
         }));
     }
     let (label, source) = (kernel.label.clone(), kernel.source.clone());
-    Some(Dispatch { label, source, uniforms, bindings, workgroups: groups.len() as u32 })
+    let (is_untrusted, workgroups) = (kernel.is_untrusted, groups.len() as u32);
+    Some(Dispatch { label, source, is_untrusted, uniforms, bindings, workgroups })
 }
 
 /// The bytes of each tensor on which the results of some workgroups depend.

@@ -71,6 +71,7 @@ pub fn is_heavy(graph: &Graph, node: &Node) -> bool {
         Op::Reduce {
             kind: Reduction::Variance | Reduction::ArgMin | Reduction::ArgMax, ..
         } => true,
+        Op::Wgsl(_) => true,
         Op::Reduce { .. } => graph.ty(node.operands[0]).len() / node.ty.len() > INLINED_REDUCTION,
         Op::Conv(_) | Op::MatMul | Op::Scan { .. } | Op::Scatter { .. } | Op::ArgSort { .. } => {
             true
@@ -219,7 +220,7 @@ impl<'a> Fuser<'a> {
             let growth = node.ty.len() / self.graph.ty(operand).len();
             let most = match node.op {
                 Op::Conv(_) | Op::MatMul => PRODUCT_LOAD_COST,
-                Op::ArgSort { .. } => LOAD_COST,
+                Op::ArgSort { .. } | Op::Wgsl(_) => LOAD_COST,
                 Op::Concat { .. } | Op::Pad { .. } => continue,
                 _ if growth > INLINED_REDUCTION => LOAD_COST,
                 _ if growth > 1 => REPEATABLE_COST,

@@ -7,7 +7,7 @@ pub mod pool;
 pub mod region;
 pub mod storage;
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{collections::{BTreeSet, HashMap}, ops::Range, sync::Arc};
 
 use self::{
     fusion::Group,
@@ -45,6 +45,7 @@ pub struct Buffer {
 pub struct Dispatch {
     pub label: String,
     pub source: Arc<str>,
+    pub is_untrusted: bool,
     /// Binding 0.
     pub uniforms: Vec<u32>,
     /// Bindings from 1 up.
@@ -145,6 +146,22 @@ impl Plan {
             seed: seed.map(|slot| pool.buffer(slot)),
             buffers: pool.buffers,
         })
+    }
+    /// For each dispatch, those whose results it reads.
+    pub fn feeders(&self) -> Vec<BTreeSet<usize>> {
+        let mut writers: Vec<Vec<usize>> = vec![Vec::new(); self.buffers.len()];
+        let mut feeders = Vec::new();
+        for (index, dispatch) in self.dispatches.iter().enumerate() {
+            let bound = |writable| dispatch.bindings.iter().filter(move |b| b.writable == writable);
+            feeders.push(bound(false).flat_map(|read| &writers[read.buffer]).copied().collect());
+            for written in bound(true) {
+                // The bands of one kernel share its source, and each writes a part.
+                let writers = &mut writers[written.buffer];
+                writers.retain(|&i| Arc::ptr_eq(&self.dispatches[i].source, &dispatch.source));
+                writers.push(index);
+            }
+        }
+        feeders
     }
 }
 

@@ -110,6 +110,7 @@ pub fn of_operand(graph: &Graph, value: Value, index: usize, region: &Region) ->
             all(axis)
         }
         Op::Reduce { axes, .. } if axes.contains(&axis) => all(axis),
+        Op::Wgsl(_) => all(axis),
         Op::Conv(_) if index == 1 || axis == 1 => all(axis),
         Op::Conv(conv) if axis > 1 => {
             let own = conv.axes[axis - 2];

@@ -34,6 +34,8 @@ pub type Reach = Box<dyn Fn(Range<usize>) -> Vec<(Value, Region)>>;
 pub struct Kernel {
     pub label: String,
     pub source: Arc<str>,
+    /// Whether the source holds a user's code, and so needs wgpu's checks.
+    pub is_untrusted: bool,
     pub uniforms: Vec<u32>,
     pub bindings: Vec<SlotBinding>,
     pub workgroups: usize,
@@ -173,6 +175,7 @@ impl<'p, 'a> Shader<'p, 'a> {
         Ok(Kernel {
             label: launch.label,
             source: templates::render("frame", frame)?.into(),
+            is_untrusted: false,
             uniforms: self.uniforms,
             bindings: self.bindings,
             workgroups: launch.workgroups,

@@ -7,8 +7,9 @@ use minijinja::{Environment, UndefinedBehavior};
 
 use crate::{Error, Result};
 
-const SOURCES: [(&str, &str); 12] = [
+const SOURCES: [(&str, &str); 13] = [
     ("frame", include_str!("frame.wgsl")),
+    ("custom", include_str!("../kernels/custom.wgsl")),
     ("map", include_str!("../kernels/map.wgsl")),
     ("reduce", include_str!("../kernels/reduce.wgsl")),
     ("scan", include_str!("../kernels/scan.wgsl")),

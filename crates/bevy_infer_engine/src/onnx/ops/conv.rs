@@ -103,17 +103,24 @@ pub(super) fn add_bias(c: &Call, y: Value, bias: Option<Value>) -> Result<Value>
     c.add(y, c.along(bias, 1, c.rank(y))?)
 }
 
+/// Scales each channel of a convolution's result, and adds the bias in input 2.
+fn finish(c: &Call, y: Value, scale: Option<Value>) -> Result<Value> {
+    let y = scale.map_or(Ok(y), |scale| c.mul(y, c.along(scale, 1, c.rank(y))?))?;
+    add_bias(c, y, c.optional(2))
+}
+
 pub(super) fn conv(c: &Call) -> Result<Value> {
-    let (x, weights) = (c.arg(0)?, c.arg(1)?);
+    let (x, (weights, scale)) = (c.arg(0)?, c.factored(c.arg(1)?, Some(0))?);
     let windows = windows(c, &c.image_dims(x)?.2, &kernel_of(c, weights)?)?;
     let axes = windows.into_iter().map(ConvAxis::from).collect();
     let y = c.conv(x, weights, Conv { axes, groups: c.count("group")?.unwrap_or(1) })?;
-    add_bias(c, y, c.optional(2))
+    finish(c, y, scale)
 }
 
 /// A convolution of the spread-out input with the flipped weights.
 fn conv_transpose(c: &Call) -> Result<Value> {
-    let (x, weights) = (c.arg(0)?, c.arg(1)?);
+    let (x, groups) = (c.arg(0)?, c.count("group")?.unwrap_or(1));
+    let (weights, scale) = c.factored(c.arg(1)?, (groups == 1).then_some(1))?;
     let (input, kernel) = (c.image_dims(x)?.2, kernel_of(c, weights)?);
     let rank = kernel.len();
     ensure!(input.len() == rank, "a kernel of {kernel:?} does not suit an image of {input:?}");
@@ -149,14 +156,13 @@ fn conv_transpose(c: &Call) -> Result<Value> {
         });
     }
 
-    let groups = c.count("group")?.unwrap_or(1);
     let (inputs, outputs, _) = c.image_dims(weights)?;
     // Reversing all taps as one axis flips each of the kernel's axes.
     let split = [groups, inputs / groups, outputs, product(&kernel)];
     let flipped = c.flip(c.reshape(weights, &split)?, 3)?;
     let shape = [&[groups * outputs, inputs / groups], &kernel[..]].concat();
     let weights = c.rearrange(flipped, &split, &[0, 2, 1, 3], &shape)?;
-    add_bias(c, c.conv(x, weights, Conv { axes, groups })?, c.optional(2))
+    finish(c, c.conv(x, weights, Conv { axes, groups })?, scale)
 }
 
 /// Adds each column's elements to where its window lies; padding goes to a spare position.

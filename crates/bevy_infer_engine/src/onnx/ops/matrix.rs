@@ -17,11 +17,19 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// As NumPy's: a vector counts as a row on the left, and as a column on the right.
 pub(super) fn matmul(c: &Call, a: Value, b: Value) -> Result<Value> {
+    oriented_product(c, a, b, false)
+}
+
+fn oriented_product(c: &Call, a: Value, b: Value, turns_b: bool) -> Result<Value> {
     let (row, column) = (c.rank(a) == 1, c.rank(b) == 1);
+    let outputs = c.rank(b).checked_sub(2).map(|rows| if turns_b { rows } else { rows + 1 });
+    let (b, scale) = c.factored(b, outputs)?;
+    let b = if turns_b && !column { transposed(c, b)? } else { b };
     let y = c.matmul(
         if row { c.unsqueeze(a, 0)? } else { a },
         if column { c.unsqueeze(b, 1)? } else { b },
     )?;
+    let y = scale.map_or(Ok(y), |scale| c.mul(y, scale))?;
     let added = [(row, c.rank(y) - 2), (column, c.rank(y) - 1)];
     c.squeeze(
         y,
@@ -37,11 +45,10 @@ pub(super) fn transposed(c: &Call, x: Value) -> Result<Value> {
 
 /// `alpha` times the product of the first two inputs, as `transA` and `transB` turn them.
 pub(super) fn scaled_product(c: &Call) -> Result<Value> {
-    let operand = |index, flag| match c.flag(flag, false)? {
-        true if c.rank(c.arg(index)?) > 1 => transposed(c, c.arg(index)?),
-        _ => c.arg(index),
-    };
-    scaled(c, matmul(c, operand(0, "transA")?, operand(1, "transB")?)?, c.float_or("alpha", 1.0)?)
+    let a = c.arg(0)?;
+    let a = if c.flag("transA", false)? && c.rank(a) > 1 { transposed(c, a)? } else { a };
+    let y = oriented_product(c, a, c.arg(1)?, c.flag("transB", false)?)?;
+    scaled(c, y, c.float_or("alpha", 1.0)?)
 }
 
 pub(super) fn gemm(c: &Call) -> Result<Value> {

@@ -20,9 +20,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("DynamicQuantizeLinear", |c| dynamic_quantize(c, c.arg(0)?).map(Vec::from)),
     one("QLinearConv", linear_conv).note("computed in floats, like the other `QLinear` operators, so a result near a rounding tie may differ by one step from an integer runtime's."),
     one("QLinearMatMul", linear_matmul),
-    one("ConvInteger", conv_integer),
-    one("MatMulInteger", |c| matrix::matmul(c, centred(c, 0, 2, Along::Rows)?, centred(c, 1, 3, Along::Last)?)),
-    one("com.microsoft.QuantizeLinear", quantize_linear),
+    one("ConvInteger", |c| integer_product(c, [Along::Axis(1), Along::Axis(0)], conv)),
+    one("MatMulInteger", |c| integer_product(c, [Along::Rows, Along::Last], |c| matrix::matmul(c, c.arg(0)?, c.arg(1)?))),
+one("com.microsoft.QuantizeLinear", quantize_linear),
     one("com.microsoft.DequantizeLinear", dequantize_linear),
     one("com.microsoft.QLinearAdd", |c| linear_binary(c, Binary::Add)),
     one("com.microsoft.QLinearMul", |c| linear_binary(c, Binary::Mul)),
@@ -85,17 +85,20 @@ fn scale(c: &Call, index: usize, x: Value, along: Along) -> Result<Value> {
     c.cast(scale, widened(c.dtype(scale)))
 }
 
-/// Input `index` less the zero point in input `zero`, as `i32`.
-fn centred(c: &Call, index: usize, zero: usize, along: Along) -> Result<Value> {
-    let x = c.cast(c.arg(index)?, DType::I32)?;
-    parameter(c, zero, x, along)?.map_or(Ok(x), |zero| c.sub(x, c.cast(zero, DType::I32)?))
+/// The input at `data` less the zero point at `zero`, as `dtype`.
+fn centred(c: &Call, [data, zero]: [usize; 2], along: Along, dtype: DType) -> Result<Value> {
+    let x = c.cast(c.arg(data)?, dtype)?;
+    let matters =
+        |&zero: &Value| c.as_constant(zero).is_none_or(|zero| zero.to_vec().contains(&true));
+    parameter(c, zero, x, along)?
+        .filter(matters)
+        .map_or(Ok(x), |zero| c.sub(x, c.cast(zero, dtype)?))
 }
 
 /// The real numbers that the inputs at `[data, scale, zero point]` stand for.
 fn dequantize_at(c: &Call, [data, scale_at, zero]: [usize; 3], along: Along) -> Result<Value> {
-    let x = centred(c, data, zero, along)?;
-    let scale = scale(c, scale_at, x, along)?;
-    c.mul(c.cast(x, c.dtype(scale))?, scale)
+    let scale = scale(c, scale_at, c.arg(data)?, along)?;
+    c.dequantized(centred(c, [data, zero], along, c.dtype(scale))?, scale)
 }
 
 /// Dequantises input `index` by the two inputs after it.
@@ -162,10 +165,13 @@ fn linear_conv(c: &Call) -> Result<Value> {
     requantize(c, conv(&c.with_inputs([Some(x), Some(weights), bias(c, 8)?]))?, 6)
 }
 
-fn conv_integer(c: &Call) -> Result<Value> {
-    conv(&c.with_inputs(
-        [centred(c, 0, 2, Along::Axis(1))?, centred(c, 1, 3, Along::Axis(0))?].map(Some),
-    ))
+fn integer_product(
+    c: &Call,
+    along: [Along; 2],
+    product: fn(&Call) -> Result<Value>,
+) -> Result<Value> {
+    let operand = |index: usize| centred(c, [index, index + 2], along[index], DType::I32).map(Some);
+    product(&c.with_inputs([operand(0)?, operand(1)?]))
 }
 
 fn linear_matmul(c: &Call) -> Result<Value> {

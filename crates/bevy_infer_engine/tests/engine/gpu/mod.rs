@@ -1,6 +1,7 @@
 //! The GPU executor against the CPU evaluator.
 
 mod arithmetic;
+mod custom;
 mod fusion;
 mod limits;
 mod products;

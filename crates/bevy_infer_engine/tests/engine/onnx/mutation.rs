@@ -115,8 +115,9 @@ fn damage_tensor(random: &mut Rng, tensor: &Tensor) -> Tensor {
     } else {
         damage_list(random, &mut shape);
     }
+    // Awkward extents shrink, so that the data stays small.
     let shape: Vec<usize> =
-        shape.iter().map(|&extent| extent.rem_euclid(61) as usize % 23).collect();
+        shape.iter().map(|&n| if (0..1000).contains(&n) { n } else { n & 3 } as usize).collect();
     let numbers = numbers.into_iter().chain([1.0]).cycle().take(shape.iter().product());
     Tensor::new(shape, numbers.collect()).unwrap().cast(tensor.dtype())
 }

@@ -1,5 +1,7 @@
 use bevy_infer_engine::{
-    Argument, Builder, DType, Tensor, TensorType, cpu, graph::Op, onnx::operator_reference,
+    Argument, DType, Model, Result, Signature, Tensor, Value, cpu,
+    graph::Op,
+    onnx::{Call, operator_reference},
 };
 
 use super::support::{Net, assert_close, assert_refused, counting, list, noise, tensor};
@@ -55,13 +57,33 @@ fn a_custom_operator_reads_its_attributes() {
 fn models_chain_and_expose_inner_tensors() {
     let net =
         Net::new("y").input("x", counting(&[3])).node("twice = Add x x").node("y = Neg twice");
-    let (model, builder) = (net.model().unwrap(), Builder::new());
-    let x = builder.input("x", TensorType::new(DType::F32, [3])).unwrap();
-    let first = model.lower_into(&builder, &[builder.add(x, 1.0).unwrap()], None).unwrap();
-    builder.output("y", model.lower_into(&builder, &first, Some(&["twice"])).unwrap()[0]);
-    let outputs = cpu::evaluate(&builder.finish(), &net.inputs, 0).unwrap();
-    assert_close(&outputs[0], &list(&[-4.0f32, -8.0, -12.0]));
+    let model = net.model().unwrap();
     assert_refused(model.lower(&net.arguments(), Some(&["thrice"])), "no tensor `thrice`");
+    let chained = around(move |call, x| {
+        let first = call.embed(&model, &[call.add(x[0], 1.0)?], None)?;
+        call.embed(&model, &first, Some(&["twice"]))
+    });
+    assert_close(&net.run_as(&chained).unwrap()[0], &list(&[-4.0f32, -8.0, -12.0]));
+    assert_refused(net.run_as(&around(|_, _| Ok(Vec::new()))), "0 values for 1 outputs");
+}
+
+fn around(build: impl Fn(&Call, &[Value]) -> Result<Vec<Value>> + Send + Sync + 'static) -> Model {
+    let port = |name| vec![Signature::new(name, DType::F32, &[None])];
+    Model::from_fn(port("x"), port("y"), build).unwrap()
+}
+
+#[test]
+fn an_embedded_model_reads_data_and_draws_its_own_numbers() {
+    let search = unary("NonZero x", counting(&[3]));
+    let model = search.model().unwrap();
+    let outputs = search.run_as(&around(move |call, x| call.embed(&model, x, None))).unwrap();
+    assert_eq!(outputs, [tensor(&[1, 2], &[1i64, 2])]);
+
+    let model = unary("RandomUniformLike x", counting(&[3])).model().unwrap();
+    let difference = around(move |call, x| {
+        Ok(vec![call.sub(call.embed(&model, x, None)?[0], call.embed(&model, x, None)?[0])?])
+    });
+    assert!(!search.run_as(&difference).unwrap()[0].to_vec::<f32>().contains(&0.0));
 }
 
 #[test]
@@ -217,6 +239,26 @@ fn random_operators_follow_their_distributions_and_the_seed() {
 }
 
 #[test]
+fn every_element_varies_from_seed_to_seed() {
+    let net = unary("RandomUniformLike x", counting(&[4]));
+    let graph = net.lower().unwrap();
+    for high_word in [0u64, 1 << 32] {
+        let draw = |seed: u64| {
+            cpu::evaluate(&graph, &net.inputs, high_word + seed).unwrap()[0].to_vec::<f32>()
+        };
+        let draws: Vec<_> = (0..2000).map(draw).collect();
+        for element in 0..4 {
+            let (mean, deviation) =
+                mean_and_deviation(&list(&draws.iter().map(|d| d[element]).collect::<Vec<_>>()));
+            assert!(
+                (mean - 0.5).abs() < 0.03 && (deviation - 0.289).abs() < 0.02,
+                "{mean} {deviation}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_multinomial_never_draws_a_masked_class() {
     let logits = tensor(&[1, 5], &[0.0f32, 1.0, 0.0, 3.0, 0.0].map(f32::ln));
     let draws =
@@ -232,4 +274,33 @@ fn a_shape_cannot_depend_on_chance() {
         .node("coin = Bernoulli x")
         .node("y = NonZero coin");
     assert_refused(net.run(), "depends on random numbers");
+}
+
+#[test]
+fn quantised_weights_stay_whole_where_their_scale_can_follow_the_product() {
+    let bytes = |shape: &[usize]| tensor(shape, &[3i8, -70, 21, 9]);
+    for (operator, shape, axis, stays_whole) in [
+        ("Conv", &[2, 2, 1][..], 0, true),
+        ("Conv", &[2, 2, 1], 1, false),
+        ("ConvTranspose", &[2, 2, 1], 1, true),
+        ("ConvTranspose", &[2, 2, 1], 0, false),
+        ("MatMul", &[2, 2], 1, true),
+        ("MatMul", &[2, 2], 0, false),
+        ("Gemm", &[2, 2], 0, true),
+    ] {
+        let net = unary(&format!("{operator} x w"), noise(shape, 0));
+        let net = if operator == "Gemm" { net.with("transB", 1) } else { net };
+        let net = net.node("w = DequantizeLinear q scale zero").with("axis", axis);
+        let net = net.weight("scale", list(&[0.013f32, 0.07])).weight("zero", list(&[1i8, -2]));
+        let stored = net.clone().weight("q", bytes(shape));
+        stored.assert_gives(&net.input("q", bytes(shape)).run().unwrap());
+
+        let graph = stored.lower().unwrap();
+        let product = graph
+            .values()
+            .map(|v| graph.node(v))
+            .find(|n| matches!(n.op, Op::Conv(_) | Op::MatMul));
+        let weights = graph.constant(product.unwrap().operands[1]).unwrap().to_vec::<f32>();
+        assert_eq!(weights.iter().all(|w| w.fract() == 0.0), stays_whole, "{operator} {axis}");
+    }
 }
