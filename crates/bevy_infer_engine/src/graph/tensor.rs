@@ -1,6 +1,10 @@
 //! Tensors in host memory.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::{Arc, LazyLock, OnceLock},
+};
 
 use super::{DType, Element, TensorType, with_element};
 use crate::{Error, Result};
@@ -16,23 +20,34 @@ impl<T: Element> Storage for Vec<T> {
     }
 }
 
+/// What the clones of a tensor share.
+struct Shared<S: ?Sized> {
+    /// Of all the bytes, found once: builders hash a weight each time that they meet it.
+    hash: OnceLock<u64>,
+    elements: S,
+}
+
+fn share<T: Element>(elements: Vec<T>) -> Arc<Shared<dyn Storage>> {
+    Arc::new(Shared { hash: OnceLock::new(), elements })
+}
+
 /// An immutable row-major array. Clones share their data.
 #[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,
-    data: Arc<dyn Storage>,
+    data: Arc<Shared<dyn Storage>>,
 }
 
 impl Tensor {
     /// Wraps `data`, which must have exactly the elements that `shape` calls for.
     pub fn new<T: Element>(shape: impl Into<Vec<usize>>, data: Vec<T>) -> Result<Self> {
         let len = data.len();
-        Self { ty: TensorType::new(T::DTYPE, [len]), data: Arc::new(data) }.reshaped(shape)
+        Self { ty: TensorType::new(T::DTYPE, [len]), data: share(data) }.reshaped(shape)
     }
 
     /// A tensor of rank 0.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self { ty: TensorType::new(T::DTYPE, []), data: Arc::new(vec![value]) }
+        Self { ty: TensorType::new(T::DTYPE, []), data: share(vec![value]) }
     }
 
     /// Copies little-endian elements. A boolean is one byte, and true unless zero.
@@ -67,7 +82,7 @@ impl Tensor {
 
     /// The elements as little-endian bytes.
     pub fn bytes(&self) -> &[u8] {
-        self.data.bytes()
+        self.data.elements.bytes()
     }
 
     /// The elements, if they are of type `T`.
@@ -89,7 +104,7 @@ impl Tensor {
         if dtype == self.dtype() {
             return self.clone();
         }
-        let data: Arc<dyn Storage> = with_element!(dtype, T => Arc::new(self.to_vec::<T>()));
+        let data = with_element!(dtype, T => share(self.to_vec::<T>()));
         Self { ty: TensorType::new(dtype, self.shape()), data }
     }
 
@@ -114,12 +129,12 @@ impl PartialEq for Tensor {
 
 impl Eq for Tensor {}
 
-impl std::hash::Hash for Tensor {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        // A prefix tells weights apart at a fraction of the cost of reading them all.
-        const HASHED_BYTES: usize = 256;
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Keyed at random, so that no file can be made of colliding weights.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         self.ty.hash(state);
-        self.bytes()[..self.bytes().len().min(HASHED_BYTES)].hash(state);
+        self.data.hash.get_or_init(|| HASHER.hash_one(self.bytes())).hash(state);
     }
 }
 

@@ -24,10 +24,7 @@ impl Lowering<'_> {
     }
 
     pub fn note_host_node(&self, label: &str) {
-        let mut labels = self.host_nodes.borrow_mut();
-        if !labels.iter().rev().any(|noted| noted == label) {
-            labels.push(label.into());
-        }
+        self.host_nodes.borrow_mut().insert(label.into());
     }
 
     /// The data of `value`, if that takes no computing.

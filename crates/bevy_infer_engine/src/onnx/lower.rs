@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
 };
 
 use super::{
@@ -28,7 +28,7 @@ pub(super) struct Lowering<'a> {
     pub evaluator: Evaluator<'a>,
     /// Data that has been computed to decide shapes.
     pub known: RefCell<HashMap<Value, Tensor>>,
-    pub host_nodes: RefCell<Vec<String>>,
+    pub host_nodes: RefCell<BTreeSet<String>>,
     pub sequences: Sequences,
     /// Dequantised constants, as their whole numbers and their scale.
     pub factors: RefCell<HashMap<Value, (Value, Value)>>,
@@ -77,7 +77,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn into_host_nodes(self) -> Vec<String> {
-        self.host_nodes.into_inner()
+        self.host_nodes.into_inner().into_iter().collect()
     }
 
     /// Lowers the main graph.
@@ -142,7 +142,7 @@ impl<'a> Lowering<'a> {
     fn body<'s>(&self, mut scope: Scope<'s>, outputs: &[&'s str]) -> Result<Vec<Value>> {
         let limits = &self.model.limits;
         check_limit!(limits, nesting, scope.depth, "levels of subgraphs and functions");
-        self.lowered_nodes.update(|count| count + 1 + scope.body.nodes.len());
+        self.lowered_nodes.update(|count| count + scope.body.weight_in_nodes());
         check_limit!(limits, nodes, self.lowered_nodes.get(), "nodes");
         for node in scope.body.nodes_for(outputs) {
             let results = self.node(&scope, node).map_err(|error| error.within(&node.label))?;

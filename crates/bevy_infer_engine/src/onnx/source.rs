@@ -8,6 +8,9 @@ use super::{
 };
 use crate::{Error, Result, error::ensure};
 
+/// Attributes are found by searching, so there must be few.
+const MAX_ATTRIBUTES: usize = 256;
+
 /// The main graph, a subgraph or the body of a function.
 pub(super) struct Body {
     pub inputs: Vec<String>,
@@ -96,6 +99,14 @@ impl Body {
         Ok(Self { inputs, outputs, weights, nodes, captures })
     }
 
+    /// The work of lowering the body once, in nodes. One with many names counts as several.
+    pub fn weight_in_nodes(&self) -> usize {
+        const NAMES_PER_NODE: usize = 8;
+        let names: usize =
+            self.nodes.iter().map(|node| node.reads().count() + node.outputs.len()).sum();
+        1 + self.nodes.len().max((names + self.inputs.len() + self.outputs.len()) / NAMES_PER_NODE)
+    }
+
     /// The nodes that `outputs` depend on, in order.
     pub fn nodes_for<'a>(&'a self, outputs: &[&'a str]) -> Vec<&'a SourceNode> {
         let mut wanted: HashSet<&str> = outputs.iter().copied().collect();
@@ -164,6 +175,7 @@ fn read_attributes(
     protos: Vec<AttributeProto>,
     externals: &mut Vec<External>,
 ) -> Result<Vec<(String, Attribute)>> {
+    ensure!(protos.len() <= MAX_ATTRIBUTES, "it has more than {MAX_ATTRIBUTES} attributes");
     let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
     let mut attributes = Vec::new();
     for proto in protos {

@@ -9,4 +9,4 @@ mod programs;
 mod random_graphs;
 mod support;
 
-pub use support::seeds;
+pub use support::{BASELINE, seeds};

@@ -87,3 +87,13 @@ fn a_long_chain_is_within_the_limits() {
     let net = (0..10_000).fold(start, |net, i| net.node(&format!("v{} = Add v{i} one", i + 1)));
     net.assert_gives(&[list(&[10_000])]);
 }
+
+#[test]
+fn one_wide_node_in_a_loop() {
+    let wide = format!("next = Max{}", " x".repeat(10_000));
+    let net = Net::new("y").input("start", counting(&[1])).weight("trips", Tensor::scalar(100i64));
+    let net = net
+        .node("y = Loop trips _ start")
+        .with("body", Net::body("trip going x", "going next").node(&wide));
+    assert_refused(run_within(&net, Limits { nodes: 1000, ..Limits::default() }), "nodes, where");
+}

@@ -7,7 +7,8 @@ use std::{
 };
 
 use bevy_infer_engine::{
-    Limits, Model, Tensor,
+    Error, Graph, Limits, Model, Tensor, cpu,
+    gpu::Options,
     onnx::{
         proto::{GraphProto, Message, ModelProto},
         read_tensor,
@@ -19,7 +20,7 @@ use super::{
     control::{branching, doubling, reversing},
     support::{Net, list, noise},
 };
-use crate::gpu::seeds;
+use crate::gpu::{BASELINE, seeds};
 
 const LIMITS: Limits = Limits {
     file_bytes: 1 << 24,
@@ -152,8 +153,8 @@ fn damage_graph(random: &mut Rng, graph: &mut GraphProto, donor: &GraphProto) ->
     Some(())
 }
 
-/// Whether the damaged model still runs.
-fn run_damaged(corpus: &[Net], seed: u64) -> bool {
+/// The graph of a damaged model and its inputs, unless it is refused.
+fn lower_damaged(corpus: &[Net], seed: u64) -> Option<(Graph, Vec<Tensor>)> {
     let random = &mut Rng::with_seed(seed);
     let (mut net, donor) = (random.choice(corpus).unwrap().clone(), random.choice(corpus).unwrap());
     for _ in 0..random.u8(1..4) {
@@ -167,16 +168,18 @@ fn run_damaged(corpus: &[Net], seed: u64) -> bool {
     if random.u8(..6) == 0 {
         *pick(random, &mut bytes).unwrap() ^= 1 << random.u8(..8);
     }
-    Model::from_bytes_within(bytes, LIMITS).and_then(|model| net.run_as(&model)).is_ok()
+    let graph = Model::from_bytes_within(bytes, LIMITS).ok()?.lower(&net.arguments(), None).ok()?;
+    Some((graph, net.inputs))
 }
 
-#[test]
-fn damaged_models_never_panic() {
+/// Runs each damaged model that is not refused.
+fn for_each_damaged(count: u64, run: impl Fn(&Graph, &[Tensor])) {
     let (corpus, mut ran, mut refused, mut panicked) = (corpus(), 0, 0, Vec::new());
-    for seed in seeds(5000) {
-        match catch_unwind(AssertUnwindSafe(|| run_damaged(&corpus, seed))) {
-            Ok(true) => ran += 1,
-            Ok(false) => refused += 1,
+    for seed in seeds(count) {
+        let attempt = || lower_damaged(&corpus, seed).map(|(graph, inputs)| run(&graph, &inputs));
+        match catch_unwind(AssertUnwindSafe(attempt)) {
+            Ok(Some(())) => ran += 1,
+            Ok(None) => refused += 1,
             Err(_) => panicked.push(seed),
         }
     }
@@ -186,4 +189,19 @@ fn damaged_models_never_panic() {
         ran > 0 && refused > 0,
         "the damage should be neither always harmless nor always fatal"
     );
+}
+
+#[test]
+fn damaged_models_run_on_the_cpu_or_are_refused() {
+    for_each_damaged(5000, |graph, inputs| drop(cpu::evaluate(graph, inputs, 0).unwrap()));
+}
+
+#[test]
+fn damaged_models_run_on_the_gpu_or_are_refused() {
+    for_each_damaged(100, |graph, inputs| {
+        match BASELINE.compile(graph, &Options::default()).and_then(|program| program.run(inputs)) {
+            Ok(_) | Err(Error::Unsupported(_) | Error::Limit(_)) => {}
+            Err(error) => panic!("{error}"),
+        }
+    });
 }
