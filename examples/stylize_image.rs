@@ -3,16 +3,11 @@
 //! `cargo run --example stylize_image -- assets/models/wave.onnx photo.png styled.png`
 
 mod common;
+#[path = "common/filter.rs"]
+mod filter;
 
-use bevy::{
-    asset::RenderAssetUsages,
-    log::{Level, LogPlugin},
-    prelude::*,
-    render::{render_resource::TextureFormat, renderer::RenderDevice},
-};
-use bevy_infer::{InferPlugin, Network, RunningProgram, TensorToTexture, TextureToTensor};
+use bevy::prelude::*;
 use clap::Parser;
-use image::{DynamicImage, RgbaImage};
 use std::{path::PathBuf, process::ExitCode};
 
 /// Passes one picture through an ONNX model.
@@ -20,10 +15,8 @@ use std::{path::PathBuf, process::ExitCode};
 struct Arguments {
     /// A model that takes a picture and makes one
     model: PathBuf,
-    /// A PNG or JPEG file
-    input: PathBuf,
-    /// Where to write the result
-    output: PathBuf,
+    #[command(flatten)]
+    files: filter::Files,
 }
 
 fn main() -> ExitCode {
@@ -31,46 +24,8 @@ fn main() -> ExitCode {
 }
 
 fn stylize(arguments: &Arguments) -> common::Result {
-    let Arguments { model, input, output } = arguments;
-    let picture = image::open(input).map_err(|error| format!("{}: {error}", input.display()))?;
-    let (assets, model) = common::asset_at(model)?;
-    let log = LogPlugin { level: Level::WARN, ..default() };
-    let mut app = App::new();
-    app.add_plugins((common::headless_plugins().set(assets).set(log), InferPlugin::default()));
-    app.finish();
-    app.cleanup();
-
-    let world = app.world_mut();
-    let mut size = UVec2::new(picture.width(), picture.height());
-    let longest = world.resource::<RenderDevice>().limits().max_texture_dimension_2d;
-    if size.max_element() > longest {
-        return Err(format!("this GPU takes pictures of at most {longest} pixels a side").into());
-    }
-    let pixels = picture.to_rgba8().into();
-    let source = world.add_asset(Image::from_dynamic(pixels, true, RenderAssetUsages::default()));
-    let blank = |size| common::target_image(size, TextureFormat::Rgba8UnormSrgb);
-    let target = world.add_asset(blank(size));
-    let network = (
-        Network::new(world.load_asset(model)),
-        TextureToTensor::new(source),
-        TensorToTexture::new(target.clone()),
-    );
-    let network = world.spawn(network).id();
-    common::run_until_ready(&mut app, network)?;
-
-    let program = app.world().get::<RunningProgram>(network).ok_or("nothing ran")?;
-    println!("precision: {} ({})", program.precision, program.precision_reason);
-    // An upscaler, say, makes another size than it is given.
-    if let Some(made) = program.output_size.filter(|&made| made != size) {
-        size = made;
-        app.world_mut().resource_mut::<Assets<Image>>().insert(&target, blank(size))?;
-        common::run_until_ready(&mut app, network)?;
-    }
-
-    let pixels = RgbaImage::from_vec(size.x, size.y, common::read_back(&app, &target)?);
-    let mut result = DynamicImage::from(pixels.ok_or("the result has the wrong size")?);
-    if !picture.has_alpha() {
-        result = result.into_rgb8().into();
-    }
-    result.save(output).map_err(|error| format!("{}: {error}", output.display()).into())
+    let (assets, model) = common::asset_at(&arguments.model)?;
+    let mut app = filter::app(assets);
+    let model = app.world().load_asset(model);
+    filter::run(&mut app, model, &arguments.files)
 }

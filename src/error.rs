@@ -36,4 +36,8 @@ impl From<Arc<AssetLoadError>> for InferError {
     }
 }
 
+pub(crate) fn unreadable(error: impl std::fmt::Display) -> InferError {
+    InferError::Load(error.to_string())
+}
+
 pub(crate) type Result<T> = std::result::Result<T, InferError>;

@@ -19,6 +19,7 @@
 //! | run a model between textures or buffers every frame | [`Network`], [`TextureToTensor`], [`TensorToTexture`] |
 //! | feed or take other inputs and outputs by name | [`Bindings`] |
 //! | ask a model one question | [`Inference`] |
+//! | add an operator that ONNX lacks | [`Operators`] |
 //! | see why nothing happens | [`NetworkState`] |
 //! | say how a model wants its pictures | [`ModelSettings`] |
 
@@ -29,6 +30,7 @@ mod error;
 mod inference;
 mod model;
 mod network;
+mod operators;
 mod outputs;
 mod picture;
 mod precision;
@@ -47,6 +49,7 @@ pub use error::InferError;
 pub use inference::{Answered, Inference, Request, RequestId};
 pub use model::{NeuralModel, OnnxLoader};
 pub use network::{Network, Resolution, TensorToTexture, TextureToTensor};
+pub use operators::Operators;
 pub use outputs::Outputs;
 pub use precision::PrecisionReason;
 pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
@@ -71,8 +74,9 @@ impl Default for InferPlugin {
 
 impl Plugin for InferPlugin {
     fn build(&self, app: &mut App) {
+        let operators = app.world_mut().get_resource_or_init::<Operators>().share();
         app.init_asset::<NeuralModel>()
-            .register_asset_loader(OnnxLoader)
+            .register_asset_loader(OnnxLoader(operators))
             .insert_resource(Inference::new(self.highest_tier))
             .add_plugins((inference::plugin, render::plugin));
     }

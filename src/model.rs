@@ -1,13 +1,16 @@
 //! The model asset and its loader.
 
-use crate::{InferError, ModelSettings, PictureSettings, error::Result};
+use crate::{
+    InferError, ModelSettings, Operators, PictureSettings,
+    error::{Result, unreadable},
+};
 use bevy::{
     asset::{AssetLoader, AssetPath, LoadContext, LoadState, UntypedAssetId, io::Reader},
     ecs::system::SystemParam,
     prelude::*,
 };
 use bevy_infer_engine::{Model, Signature};
-use std::{collections::HashMap, fmt::Display, path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 /// An ONNX model with its settings. Clones are cheap, and equal only to each other.
 #[derive(Asset, TypePath, Clone)]
@@ -75,7 +78,7 @@ pub(crate) fn position<'a>(
 #[derive(TypePath)]
 // `.meta` files name the loader by this path, so it must not follow the module.
 #[type_path = "bevy_infer"]
-pub struct OnnxLoader;
+pub struct OnnxLoader(pub(crate) Operators);
 
 impl AssetLoader for OnnxLoader {
     type Asset = NeuralModel;
@@ -90,7 +93,7 @@ impl AssetLoader for OnnxLoader {
     ) -> Result<NeuralModel> {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes).await.map_err(unreadable)?;
-        let model = Model::from_bytes(bytes)?;
+        let model = self.0.attach(Model::from_bytes(bytes)?, context).await?;
 
         let folder = context.path().path().parent().unwrap_or(Path::new("")).to_owned();
         let mut files = HashMap::new();
@@ -106,10 +109,6 @@ impl AssetLoader for OnnxLoader {
     fn extensions(&self) -> &[&str] {
         &["onnx"]
     }
-}
-
-fn unreadable(error: impl Display) -> InferError {
-    InferError::Load(error.to_string())
 }
 
 /// Tells a model that is still loading from one that never will.

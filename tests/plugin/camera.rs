@@ -44,14 +44,11 @@ impl Scene {
         let target = game.target(SIZE);
         let camera =
             game.spawn((camera, RenderTarget::from(target.clone()), DebandDither::Disabled));
-        let mut scene = Self { game, camera, target, plain: default() };
-        scene.game.run_until(|game| {
-            game.frames(4);
-            let pixels = game.pixels(&scene.target);
-            pixels.pixels().any(|pixel| pixel[0] > pixel[2].saturating_add(30))
-        });
-        scene.plain = scene.pixels();
-        scene
+        game.settle();
+        let plain = game.pixels(&target);
+        let is_orange = |pixel: &image::Rgba<u8>| pixel[0] > pixel[2].saturating_add(30);
+        assert!(plain.pixels().any(is_orange), "the scene is empty");
+        Self { game, camera, target, plain }
     }
 
     fn apply(&mut self, effect: NeuralEffect) -> RunningProgram {
@@ -195,7 +192,7 @@ fn in_a_split_screen_each_viewport_has_its_own_effect() {
     };
     let mut scene = Scene::new((Camera2d, half(38, 0)));
     scene.game.spawn((Camera2d, half(0, 1), RenderTarget::from(scene.target.clone())));
-    scene.game.frames(4);
+    scene.game.settle();
     scene.plain = scene.pixels();
     assert_eq!(scene.invert().input_size, Some(UVec2::new(37, 51)));
     assert_within(1, &scene.pixels(), &scene.inverted_where(|x, _| x >= 38));

@@ -7,11 +7,14 @@ use bevy::{
     image::ToExtents,
     log::LogPlugin,
     prelude::*,
-    render::render_resource::{TextureDimension, TextureFormat},
+    render::{
+        RenderApp,
+        render_resource::{PipelineCache, TextureDimension, TextureFormat},
+    },
 };
 use bevy_infer::{
-    Bindings, InferPlugin, ModelSettings, Network, NeuralModel, Output, Outputs, RunningProgram,
-    Tensor, TensorToTexture, TextureToTensor,
+    Bindings, InferPlugin, Inference, ModelSettings, Network, NeuralModel, Output, Outputs,
+    RunningProgram, Tensor, TensorToTexture, TextureToTensor,
 };
 use image::RgbaImage;
 use std::{path::Path, time::Duration};
@@ -25,9 +28,18 @@ impl Game {
     }
 
     pub fn with(assets: &Path, plugin: InferPlugin) -> Self {
+        Self::start(assets, plugin, false)
+    }
+
+    /// A game that reloads assets when their files change.
+    pub fn watching(assets: &Path) -> Self {
+        Self::start(assets, default(), true)
+    }
+
+    fn start(assets: &Path, plugin: InferPlugin, watch: bool) -> Self {
         let assets = AssetPlugin {
             file_path: assets.to_str().unwrap().into(),
-            watch_for_changes_override: Some(false),
+            watch_for_changes_override: Some(watch),
             ..default()
         };
         let mut app = App::new();
@@ -49,6 +61,19 @@ impl Game {
     pub fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
         while !done(self) {
             self.frames(1);
+        }
+    }
+
+    /// Runs until the engine has started and no shader is still loading, both of which take
+    /// other threads an unknown number of frames.
+    pub fn settle(&mut self) {
+        let mut quiet_frames = 0;
+        while quiet_frames < 4 {
+            self.frames(1);
+            let pipelines = self.sub_app(RenderApp).world().resource::<PipelineCache>();
+            let started = self.world().resource::<Inference>().tier().is_some();
+            let is_quiet = started && pipelines.waiting_pipelines().next().is_none();
+            quiet_frames = if is_quiet { quiet_frames + 1 } else { 0 };
         }
     }
 

@@ -9,6 +9,7 @@ mod game;
 mod inference;
 mod loading;
 mod models;
+mod operators;
 mod pictures;
 mod precision;
 mod textures;

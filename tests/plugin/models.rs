@@ -113,7 +113,9 @@ impl Onnx {
     }
 
     pub fn node(mut self, operator: &str, inputs: &[&str], output: &str) -> Self {
+        let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
         self.graph.node.push(NodeProto {
+            domain: domain.into(),
             op_type: operator.into(),
             input: inputs.iter().map(|&name| name.into()).collect(),
             output: vec![output.into()],
