@@ -169,7 +169,7 @@ macro_rules! integers {
             fn unary(op: Unary, x: Self) -> Self {
                 match op {
                     Unary::Neg => x.wrapping_neg(),
-                    Unary::Abs => i128::from(x).abs() as Self,
+                    Unary::Abs => x.abs_diff(0) as Self,
                     Unary::Sign => i128::from(x).signum() as Self,
                     Unary::Not => !x,
                     _ => unreachable!("the builder refuses {op:?} of integers"),

@@ -109,7 +109,7 @@ fn read_axes(c: &Call, shape: &[usize], mapping: Mapping) -> Result<Vec<Axis>> {
         let from = shape[axis];
         let (exact, to) = match (scales.get(i), common) {
             (Some(&scale), _) => {
-                ensure!(scale > 0.0, "a scale is {scale}");
+                ensure!(scale.is_normal() && scale.is_sign_positive(), "a scale is {scale}");
                 // Exporters and other runtimes find the size in `f32`.
                 (from as f64 * f64::from(scale), size((from as f32 * scale) as i64)?)
             }
