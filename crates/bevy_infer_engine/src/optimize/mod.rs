@@ -1,6 +1,7 @@
 //! Rewrites that keep a graph's meaning and make it cheaper to run. One pass a file.
 
 mod concat_tree;
+mod doubles;
 mod normalization;
 mod powers;
 mod upsampled_conv;
@@ -22,7 +23,7 @@ pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
 
 /// Only the passes without which a graph might not fit a device.
 pub(crate) fn legalize(graph: &Graph) -> Result<Graph> {
-    rewrite(graph, concat_tree::split)
+    rewrite(&rewrite(graph, doubles::narrow)?, concat_tree::split)
 }
 
 /// Rebuilds `graph`. `replace` sees each node with its operands already rebuilt, and may give a

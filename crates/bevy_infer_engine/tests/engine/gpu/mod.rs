@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod custom;
+mod doubles;
 mod fusion;
 mod limits;
 mod products;
