@@ -176,8 +176,9 @@ impl Program {
 
     /// The GPU memory of the program's tensors and weights.
     pub fn bytes(&self) -> u64 {
-        let distinct: BTreeSet<_> = self.buffers.iter().map(|buffer| &**buffer).collect();
-        distinct.into_iter().map(wgpu::Buffer::size).sum()
+        // Equal weights share a buffer.
+        let sizes = self.buffers.iter().map(|buffer| (Arc::as_ptr(buffer), buffer.size()));
+        sizes.collect::<BTreeSet<_>>().into_iter().map(|(_, size)| size).sum()
     }
 
     /// How many dispatches a run has.

@@ -1,7 +1,9 @@
 //! Rewrites that keep a graph's meaning and make it cheaper to run. One pass a file.
 
+mod bias_before_norm;
 mod concat_tree;
 mod doubles;
+mod joined_conv;
 mod normalization;
 mod powers;
 mod upsampled_conv;
@@ -16,7 +18,9 @@ use crate::{
 pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
     let graph = rewrite(graph, powers::simplify)?;
     let graph = rewrite(&graph, variance::recognize)?;
+    let graph = rewrite(&graph, bias_before_norm::remove)?;
     let graph = normalization::fold(&graph)?;
+    let graph = rewrite(&graph, joined_conv::split)?;
     let graph = rewrite(&graph, upsampled_conv::fold)?;
     legalize(&graph)
 }

@@ -76,7 +76,7 @@ fn strip_border(b: &Builder, data: Value) -> (Value, Border) {
 }
 
 /// The small image and the factor of each axis, if `data` repeats pixels by whole factors.
-fn strip_upsampling(b: &Builder, mut data: Value) -> Option<(Value, Vec<usize>)> {
+pub(super) fn strip_upsampling(b: &Builder, mut data: Value) -> Option<(Value, Vec<usize>)> {
     let mut factors = vec![1; b.rank(data)];
     loop {
         let node = b.node(data);

@@ -219,6 +219,10 @@ impl<'a> Fuser<'a> {
         for &operand in &node.operands {
             let growth = node.ty.len() / self.graph.ty(operand).len();
             let most = match node.op {
+                // A depthwise convolution reads each element once for every tap.
+                Op::Conv(ref conv) if conv.groups == node.ty.shape[1] && conv.groups > 1 => {
+                    REPEATABLE_COST
+                }
                 Op::Conv(_) | Op::MatMul => PRODUCT_LOAD_COST,
                 Op::ArgSort { .. } | Op::Wgsl(_) => LOAD_COST,
                 Op::Concat { .. } | Op::Pad { .. } => continue,

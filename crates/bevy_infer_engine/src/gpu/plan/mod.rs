@@ -7,7 +7,11 @@ pub mod pool;
 pub mod region;
 pub mod storage;
 
-use std::{collections::{BTreeSet, HashMap}, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+    sync::Arc,
+};
 
 use self::{
     fusion::Group,

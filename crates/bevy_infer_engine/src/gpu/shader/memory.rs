@@ -46,11 +46,13 @@ impl Shader<'_, '_> {
     }
 
     /// Binds a tensor if need be, and gives the suffix of its `get` and `set` functions.
-    fn access(&mut self, storage: Storage, dtype: DType, writable: bool) -> usize {
+    fn access(&mut self, storage: Storage, ty: &TensorType, writable: bool) -> usize {
+        let (dtype, in_pairs) = (ty.dtype, !writable && self.is_read_in_pairs(storage, ty));
         if let Some(known) = self.bindings.iter().position(|bound| bound.slot == storage.slot) {
             return known;
         }
         let item = match storage.layout {
+            _ if in_pairs => "vec4<u32>".into(),
             Layout::Quads { half: true, .. } => "vec2<u32>".into(),
             layout => wgsl_type(dtype, layout != Layout::Dense),
         };
@@ -60,7 +62,7 @@ impl Shader<'_, '_> {
         self.bind_as(&format!("tensor{id}"), storage.slot, &item, writable);
         if self.is_segmented(storage.slot) {
             self.declare_array(&format!("upper{id}"), self.binding_count(), &item, writable);
-            let item_bytes = storage.layout.item_bytes(dtype);
+            let item_bytes = storage.layout.item_bytes(dtype) << u32::from(in_pairs);
             let window = Window { base_uniform: self.uniforms.len(), item_bytes };
             self.uniforms.push(0);
             self.bindings[id].window = Some(window);
@@ -78,6 +80,11 @@ impl Shader<'_, '_> {
         id
     }
 
+    fn is_read_in_pairs(&self, storage: Storage, ty: &TensorType) -> bool {
+        let Layout::Quads { lane, half: true } = storage.layout else { return false };
+        self.reads_pairs_of_quads && ty.shape[lane].div_ceil(4).is_multiple_of(2)
+    }
+
     /// Reads the quad at `coordinates` in the layout's lane axis, or else one element.
     pub fn read(
         &mut self,
@@ -86,9 +93,20 @@ impl Shader<'_, '_> {
         ty: &TensorType,
         at: &[String],
     ) -> Term {
-        let id = self.access(storage, ty.dtype, false);
-        let step = self.step_of(at, &Walk::new(&ty.shape, storage.layout.lane()));
-        let item = body.bind(self, &format!("get{id}({step})"));
+        let id = self.access(storage, ty, false);
+        let mut walk = Walk::new(&ty.shape, storage.layout.lane());
+        let item = if let Some(lane) = walk.lane.filter(|_| self.is_read_in_pairs(storage, ty)) {
+            let mut halved = at.to_vec();
+            // Clearing the bit first lets the compiler see that both quads have one address.
+            halved[lane] = format!("((({0}) ^ (({0}) & 4u)) >> 1u)", at[lane]);
+            walk.axes.last_mut().expect("the lane axis comes last").1 /= 2;
+            let step = self.step_of(&halved, &walk);
+            let pair = body.bind(self, &format!("get{id}({step})"));
+            format!("select({pair}.xy, {pair}.zw, (({}) & 4u) != 0u)", at[lane])
+        } else {
+            format!("get{id}({})", self.step_of(at, &walk))
+        };
+        let item = body.bind(self, &item);
         match storage.layout {
             Layout::Dense => Term::Scalar(item),
             Layout::Quads { half: false, .. } => Term::Quad(item),
@@ -108,7 +126,7 @@ impl Shader<'_, '_> {
         at: &[String],
         term: &Term,
     ) {
-        let id = self.access(storage, ty.dtype, true);
+        let id = self.access(storage, ty, true);
         let step = self.step_of(at, &Walk::new(&ty.shape, storage.layout.lane()));
         let mut item = term.expression(ty.dtype, storage.layout != Layout::Dense);
         if let Layout::Quads { lane, half: true } = storage.layout {

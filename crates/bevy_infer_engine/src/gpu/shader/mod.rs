@@ -79,6 +79,8 @@ pub struct Shader<'p, 'a> {
     /// What the kernel will have left in memory.
     results: Vec<(Value, Storage)>,
     narrows: bool,
+    /// Set by a kernel whose threads read neighbouring quads together: two of f16 are then one load.
+    pub reads_pairs_of_quads: bool,
 }
 
 impl<'p, 'a> Shader<'p, 'a> {
@@ -94,6 +96,7 @@ impl<'p, 'a> Shader<'p, 'a> {
             names: 0,
             results: Vec::new(),
             narrows: false,
+            reads_pairs_of_quads: false,
         }
     }
 

@@ -105,3 +105,13 @@ fn a_norm_spelled_in_basic_operators_needs_one_pass_of_statistics() {
     let program = case.finish(&[y]).check(&BASELINE, &FULL);
     assert_eq!(program.dispatch_count(), 3, "{:#?}", labels(&program));
 }
+
+#[test]
+fn a_large_skip_connection_convolves_its_upsampled_part_on_the_small_image() {
+    let mut case = Case::new(4);
+    let (low, skip) = (case.input(&[1, 4, 91, 92]), case.input(&[1, 3, 182, 184]));
+    let high = case.b.repeat(low, &[1, 1, 2, 2]).unwrap();
+    let joined = case.b.concat(&[skip, high], 1).unwrap();
+    let y = case.conv(joined, 8, 3, 1, 1);
+    assert_eq!(case.finish(&[y]).check(&BASELINE, &FULL).dispatch_count(), 2);
+}

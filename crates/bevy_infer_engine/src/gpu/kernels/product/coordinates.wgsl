@@ -25,19 +25,20 @@ fn find_pixel(tile: Tile, y: u32, x: u32, strides: vec2<u32>) -> array<u32, {{ r
 {% endif %}
 }
 
-// A quad of input channels at (y, x) of the patch, or zeros outside the tensor.
-fn fetch(tile: Tile, y: u32, x: u32, depth: u32) -> vec4<f32> {
+// Quad `half` of an item of input channels at (y, x) of the patch, or zeros in the padding.
+fn fetch(tile: Tile, y: u32, x: u32, item: u32, half: u32) -> Quad {
     let pixel = find_pixel(tile, y, x, vec2({{ down.stride }}u, {{ across.stride }}u));
+{# Where items do not straddle pixels, counting in items lets both quads share their arithmetic. #}
 {% set real_quads = (inputs + 3) // 4 %}
-{% if depth_quads == slices * slice_items * core.item_channels // 4 %}
-    var inside = true;
-    let quad = depth;
-{% else %}
-    var inside = depth < {{ depth_quads }}u;
-    let quad = min(depth, {{ depth_quads - 1 }}u);
-{% endif %}
-    var phase = {{ "0u" if in_quads == real_quads else "quad / " ~ real_quads ~ "u" }};
-    var tap = {{ "0u" if in_quads == depth_quads else "quad / " ~ in_quads ~ "u" }};
+{% set unit = quads_in_item if real_quads % quads_in_item == 0 else 1 %}
+{% set is_padded = depth_quads < slices * slice_items * quads_in_item %}
+    let depth = {{ "item" if unit == quads_in_item else "item * 2u + half" }};
+    var inside = {{ "depth < " ~ depth_quads // unit ~ "u" if is_padded else "true" }};
+    let index = {{ "min(depth, " ~ (depth_quads // unit - 1) ~ "u)" if is_padded else "depth" }};
+    var phase = {{ "0u" if in_quads == real_quads else "index / " ~ real_quads // unit ~ "u" }};
+    var tap = {{ "0u" if in_quads == depth_quads else "index / " ~ in_quads // unit ~ "u" }};
+    let channel = ({{ "index" if depth_quads == real_quads else "index % " ~ real_quads // unit ~ "u" }}
+        * {{ 4 * unit }}u) | (half * {{ 4 * (unit - 1) }}u);
 {% for axis in axes | reverse %}
 {% set i = rank - loop.index %}
 {% if flat %}
@@ -49,14 +50,23 @@ fn fetch(tile: Tile, y: u32, x: u32, depth: u32) -> vec4<f32> {
     // A position before the start wraps around to one past the end.
     let at{{ i }} = block{{ i }} * {{ axis.in_block }}u + phase % {{ axis.in_block }}u + bitcast<u32>(i32({{ axis.origin }}));
     phase /= {{ axis.in_block }}u;
+    {% if axis.has_zeros %}
     inside &= at{{ i }} < {{ axis.source }};
+{% endif %}
 {% endfor %}
-    let data = read_input(pixel[0], tile.part, {{ "quad" if depth_quads == real_quads else "quad % " ~ real_quads ~ "u" }} * 4u,
+    let data = read_input(pixel[0], tile.part, channel,
 {% for axis in axes %}
         u32(clamp(i32(at{{ loop.index0 }}), 0, i32({{ axis.source }}) - 1)),
 {% endfor %}
     );
-    return select(vec4(0.0), data, inside);
+    {% if core.matrices and not input_is_half %}
+    watch(data);
+{% endif %}
+    {% if core.matrices %}
+    return Quad(widen(select(vec2(0u), vec2(pack2x16float(data.xy), pack2x16float(data.zw)), inside)));
+{% else %}
+    return select(Quad(), data, inside);
+{% endif %}
 }
 
 // Hands a quad of sums at (y, x) of the tile to the store hook.

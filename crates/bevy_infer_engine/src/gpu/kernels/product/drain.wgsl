@@ -10,28 +10,32 @@ fn drain_start(team: Team, row: u32) -> u32 {
 }
 const DRAIN_PITCH = {{ pitch }}u;
 
-fn drain(tile: Tile, thread: u32, first_row: u32) {
-    for (var turn = 0u; turn < {{ (pixels * quads + threads - 1) // threads }}u; turn++) {
+fn drain_quad(tile: Tile, thread: u32, first_row: u32, turn: u32) {
 {% if threads % quads == 0 %}
-        let pixel = turn * {{ threads // quads }}u + thread / {{ quads }}u;
-        let quad = thread % {{ quads }}u;
+    let pixel = turn * {{ threads // quads }}u + thread / {{ quads }}u;
+    let quad = thread % {{ quads }}u;
 {% else %}
-        let pixel = (turn * {{ threads }}u + thread) / {{ quads }}u;
-        let quad = (turn * {{ threads }}u + thread) % {{ quads }}u;
+    let pixel = (turn * {{ threads }}u + thread) / {{ quads }}u;
+    let quad = (turn * {{ threads }}u + thread) % {{ quads }}u;
 {% endif %}
 {% if (pixels * quads) % threads != 0 %}
-        if pixel >= {{ pixels }}u {
-            return;
-        }
-{% endif %}
-        var sum = staged[pixel * DRAIN_PITCH + quad];
-{% for team in range(1, depth_teams) %}
-        sum += staged[(pixel + {{ team * pixels }}u) * DRAIN_PITCH + quad];
-{% endfor %}
-        let row = pixel / {{ core.width }}u;
-        let y = row / {{ drained_rows }}u * {{ rows }}u + first_row + row % {{ drained_rows }}u;
-        emit(tile, y, pixel % {{ core.width }}u, quad, sum);
+    if pixel >= {{ pixels }}u {
+        return;
     }
+{% endif %}
+    var sum = {{ drained }}[pixel * DRAIN_PITCH + quad];
+{% for team in range(1, depth_teams) %}
+    sum += {{ drained }}[(pixel + {{ team * pixels }}u) * DRAIN_PITCH + quad];
+{% endfor %}
+    let row = pixel / {{ core.width }}u;
+    let y = row / {{ drained_rows }}u * {{ rows }}u + first_row + row % {{ drained_rows }}u;
+    emit(tile, y, pixel % {{ core.width }}u, quad, sum);
+}
+
+fn drain(tile: Tile, thread: u32, first_row: u32) {
+{% for turn in range((pixels * quads + threads - 1) // threads) %}
+    drain_quad(tile, thread, first_row, {{ turn }}u);
+{% endfor %}
 }
 
 {% if has_statistics %}
@@ -41,15 +45,15 @@ var<private> moments: Moments;
 fn save_statistics(tile: Tile, thread: u32) {
     for (var half = {{ threads // 2 }}u; half >= {{ quads }}u; half /= 2u) {
         if thread >= half && thread < 2u * half {
-            staged[thread] = moments.mean;
-            staged[thread + {{ threads }}u] = moments.spread;
-            staged[thread + {{ 2 * threads }}u].x = moments.count;
+            {{ drained }}[thread] = moments.mean;
+            {{ drained }}[thread + {{ threads }}u] = moments.spread;
+            {{ drained }}[thread + {{ 2 * threads }}u].x = moments.count;
         }
         workgroupBarrier();
         if thread < half {
             let other = thread + half;
-            let count = staged[other + {{ 2 * threads }}u].x;
-            moments = merge_moments(moments, Moments(staged[other], staged[other + {{ threads }}u], count));
+            let count = {{ drained }}[other + {{ 2 * threads }}u].x;
+            moments = merge_moments(moments, Moments({{ drained }}[other], {{ drained }}[other + {{ threads }}u], count));
         }
     }
 {% set real_quads = (outputs + 3) // 4 %}

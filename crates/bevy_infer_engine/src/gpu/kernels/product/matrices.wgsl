@@ -1,5 +1,5 @@
 {# The arithmetic of product.wgsl on cooperative matrices: a subgroup holds a matrix of pixels by
-   output channels for each of its rows and blocks. Strides count items. #}
+   output channels for each of its rows and blocks. Indices and strides count quads. #}
 {% set matrix = "coop_mat" ~ core.block ~ "x" ~ core.block %}
 
 {% macro declare_sums() %}
@@ -11,15 +11,15 @@ var sum{{ row }}_{{ block }} = {{ matrix }}<f32, C>();
 {% endmacro %}
 
 {# Each row of the patch is loaded once and serves every vertical tap. #}
-{% macro multiply(tap_items, block_items) %}
+{% macro multiply() %}
 {% for tap in range(down.taps) %}
 {% for block in range(blocks) %}
 let weights{{ tap }}_{{ block }} = coopLoad<{{ matrix }}<f16, B>>(
-    &weights[weight_start + {{ tap * tap_items + block * block_items }}u], {{ core.block // 8 }}u);
+    &{{ "staged_weights" if stages_weights else "weights" }}[(weight_start + {{ tap * core.block // 8 + block * core.block * weight_pitch }}u) * 2u], {{ weight_pitch * 2 }}u);
 {% endfor %}
 {% endfor %}
 {% for y in team_rows %}
-let data{{ y }} = coopLoadT<{{ matrix }}<f16, A>>(&staged[data_start + {{ y * row_pitch }}u], {{ pixel_pitch }}u);
+let data{{ y }} = coopLoadT<{{ matrix }}<f16, A>>(&staged[(data_start + {{ y * row_pitch }}u) * 2u], {{ pixel_pitch * 2 }}u);
 {% for tap in range(down.taps) %}
 {% for row in range(rows) if row * down.stride + tap * down.dilation == y %}
 {% for block in range(blocks) %}
@@ -32,6 +32,6 @@ sum{{ row }}_{{ block }} = coopMultiplyAdd(data{{ y }}, weights{{ tap }}_{{ bloc
 
 {% macro put_sums(row, start) %}
 {% for block in range(blocks) %}
-coopStoreT(sum{{ row }}_{{ block }}, &staged[{{ start }} + {{ block * core.block // 4 }}u], DRAIN_PITCH);
+coopStoreT(sum{{ row }}_{{ block }}, &{{ drained }}[{{ start }} + {{ block * core.block // 4 }}u], DRAIN_PITCH);
 {% endfor %}
 {% endmacro %}

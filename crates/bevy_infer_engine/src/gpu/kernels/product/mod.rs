@@ -1,5 +1,6 @@
 //! The tiled kernel for convolutions and matrix products.
 
+mod estimate;
 mod problem;
 mod search;
 mod tiling;
@@ -11,8 +12,9 @@ use minijinja::context;
 
 use self::{
     problem::Problem,
+    search::Needs,
     tiling::{Core, Tiling},
-    weights::Packing,
+    weights::Format,
 };
 use super::{Partials, label};
 use crate::{
@@ -23,6 +25,7 @@ use crate::{
             fusion::Group,
             lanes::CHANNELS,
             region::{self, Region},
+            storage::Layout,
         },
         shader::{Body, Kernel, Launch, Library, Reach, Shader, arguments},
     },
@@ -50,16 +53,29 @@ pub fn applies(planner: &Planner, node: &Node) -> bool {
 
 pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
     let node = planner.graph.node(group.roots[0]);
-    let problem = Problem::new(planner.graph, node);
-    let half = planner.is_half();
-    let core = planner.target.matrices.filter(|_| half).map_or(Core::REGISTERS, Core::matrices);
+    let problem = Problem::new(planner, node);
+    let format = Format::choose(planner, node);
+    let core = planner
+        .target
+        .matrices
+        .filter(|_| planner.is_half())
+        .map_or(Core::REGISTERS, Core::matrices);
     let statistics = find_statistics(planner, group, &problem);
     let rank = planner.options.tiling_rank;
-    let tiling = search::choose(&problem, core, planner.target, statistics.is_some(), rank);
+    let tiling = search::choose(
+        &problem,
+        core,
+        planner.target,
+        Needs {
+            statistics: statistics.is_some(),
+            staged_weights: !core.matrices || format != Format::Half,
+        },
+        rank,
+    );
     let statistics = statistics.filter(|_| tiling.has_statistics);
     let problem = &tiling.problem;
-    let packing = Packing::new(&tiling, half);
-    let (weights, packing_kernel) = weights::pack(planner, node, &tiling, packing)?;
+
+    let (weights, packing_kernel) = weights::pack(planner, node, &tiling, format)?;
 
     let label = label(planner, group, &tiling.to_string());
     let reach = reach(group, node, &tiling);
@@ -67,8 +83,15 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
     launch.matrices = core.matrices;
 
     let mut shader = Shader::new(planner);
-    shader.bind_as("weights", weights, if half { "vec4<u32>" } else { "vec4<f32>" }, false);
-    if core.matrices {
+    shader.reads_pairs_of_quads = core.matrices && problem.inputs.div_ceil(4).is_multiple_of(2);
+    let weight_words = match core.item_channels * format.bytes() / 4 {
+        _ if !tiling.choice.stages_weights => "vec4<f16>".to_owned(),
+        1 => "array<u32, 1>".to_owned(),
+        words => format!("vec{words}<u32>"),
+    };
+    shader.bind_as("weights", weights, &weight_words, false);
+    let input_is_half = is_exactly_half(shader.planner, node.operands[0]);
+    if core.matrices && !input_is_half {
         shader.require_narrowing();
     }
     declare_hooks(&mut shader, group, problem, statistics.map(|found| found.member));
@@ -91,9 +114,21 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
             ..minijinja::Value::from_serialize(axis)
         }
     };
+    let (batches, items_at_once) = tiling.staging();
     let axes: Vec<_> = problem.axes.iter().map(sizes).collect();
+    let mut count = |trips: usize| if trips == 1 { "1u".into() } else { shader.size(trips) };
+    let trips = context! {
+        batches => count(batches),
+
+        slices => count(tiling.slices),
+        drains => count(tiling.choice.rows / tiling.drained_rows),
+    };
     let context = context! {
-        axes, packing,
+        axes, trips, input_is_half, items_at_once, weight_words,
+        weight_bytes => format.bytes(),
+        lowest_weight => shader.float(format.lowest()),
+
+        drained => if core.matrices { "drained" } else { "staged" },
         inputs => problem.inputs,
         outputs => problem.outputs,
         in_quads => problem.in_quads(),
@@ -110,6 +145,25 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
         ..minijinja::Value::from_serialize(&tiling)
     };
     Ok(packing_kernel.into_iter().chain([shader.finish(launch, context)?]).collect())
+}
+
+/// Whether `value` only moves elements that are stored in f16, so that narrowing cannot overflow.
+fn is_exactly_half(planner: &Planner, value: Value) -> bool {
+    if let Some(storage) = planner.stored.get(&value) {
+        return matches!(storage.layout, Layout::Quads { half: true, .. });
+    }
+    let node = planner.graph.node(value);
+    match &node.op {
+        Op::Constant(fill) if node.ty.len() == 1 => fill.to_vec::<f32>() == [0.0],
+        Op::View(_)
+        | Op::Reshape
+        | Op::Pad { .. }
+        | Op::Concat { .. }
+        | Op::Reduce { kind: Reduction::Max, .. } => {
+            node.operands.iter().all(|&operand| is_exactly_half(planner, operand))
+        }
+        _ => false,
+    }
 }
 
 /// A member whose mean and variance over each channel of each image a later kernel needs.
@@ -145,8 +199,18 @@ fn declare_hooks(shader: &mut Shader, group: &Group, problem: &Problem, observed
         format!("image: u32, part: u32, channel: u32, {}: u32", positions.join(": u32, "));
     let coordinates = |shader: &mut Shader, body: &mut Body, channels: usize| {
         if is_conv {
-            return [&["image".into(), format!("part * {channels}u + channel")], &positions[..]]
-                .concat();
+            return [
+                &[
+                    "image".into(),
+                    if problem.groups == 1 {
+                        "channel".into()
+                    } else {
+                        format!("part * {channels}u + channel")
+                    },
+                ],
+                &positions[..],
+            ]
+            .concat();
         }
         let batch = shader.unflatten(body, "image + part", &shape[..shape.len() - 2]);
         [batch, vec!["p0".into(), "channel".into()]].concat()

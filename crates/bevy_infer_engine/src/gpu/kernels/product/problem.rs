@@ -7,7 +7,8 @@
 use serde::Serialize;
 
 use crate::{
-    Graph,
+    Value,
+    gpu::plan::{Planner, storage::Layout},
     graph::{ConvAxis, Node, Op},
 };
 
@@ -22,6 +23,8 @@ pub struct Problem {
     pub outputs: usize,
     /// The spatial axes, or a product's rows.
     pub axes: Vec<Axis>,
+    /// How many reads of memory the load hook makes for a quad.
+    pub reads: usize,
 }
 
 /// Block `o` of the output reads blocks `o × stride + k × dilation` of the input, for `k < taps`.
@@ -44,10 +47,13 @@ pub struct Axis {
     pub dilation: usize,
     /// The number of output blocks.
     pub extent: usize,
+    /// Whether any output reads zero padding. If none does, reads past the edge need no mask.
+    has_zeros: bool,
 }
 
 impl Problem {
-    pub fn new(graph: &Graph, node: &Node) -> Self {
+    pub fn new(planner: &Planner, node: &Node) -> Self {
+        let (graph, reads) = (planner.graph, reads_of(planner, node.operands[0]));
         let [data, weights] = [0, 1].map(|index| &graph.ty(node.operands[index]).shape);
         let shape = &node.ty.shape;
         if let Op::Conv(conv) = &node.op {
@@ -59,6 +65,7 @@ impl Problem {
                 inputs: weights[1],
                 outputs: shape[1] / groups,
                 axes,
+                reads,
             };
         }
         let rank = shape.len();
@@ -66,7 +73,14 @@ impl Problem {
         let shares_weights = weights[..rank - 2].iter().all(|&extent| extent == 1);
         let (images, groups) = if shares_weights { (batch, 1) } else { (1, batch) };
         let rows = Axis::new(ConvAxis::default(), 1, shape[rank - 2], shape[rank - 2]);
-        Self { images, groups, inputs: data[rank - 1], outputs: shape[rank - 1], axes: vec![rows] }
+        Self {
+            images,
+            groups,
+            inputs: data[rank - 1],
+            outputs: shape[rank - 1],
+            axes: vec![rows],
+            reads,
+        }
     }
 
     /// The problem itself, and the forms with larger blocks that may run faster.
@@ -87,6 +101,16 @@ impl Problem {
             }
         }
         forms
+    }
+
+    /// The problem with its long axes rounded to a power of two. Tilings are chosen for that, so
+    /// that a window can be resized a good deal before it needs other shaders.
+    pub fn of_typical_size(&self) -> Self {
+        let mut typical = self.clone();
+        for axis in typical.axes.iter_mut().filter(|axis| axis.extent > 128) {
+            axis.extent = (axis.extent * 2 / 3).next_power_of_two();
+        }
+        typical
     }
 
     /// Pixels in a block of the input.
@@ -117,6 +141,20 @@ impl Problem {
     }
 }
 
+fn reads_of(planner: &Planner, value: Value) -> usize {
+    let node = planner.graph.node(value);
+    let len = |value: Value| planner.graph.ty(value).len();
+    if let Some(storage) = planner.stored.get(&value) {
+        return if storage.layout == Layout::Dense { 4 } else { 1 };
+    }
+    let large = node.operands.iter().filter(|&&operand| len(operand) * 16 > node.ty.len());
+    let reads = large.map(|&operand| reads_of(planner, operand)).max().unwrap_or(0);
+    match node.op {
+        Op::Reduce { .. } => reads * len(node.operands[0]) / node.ty.len(),
+        _ => reads,
+    }
+}
+
 impl Axis {
     fn new(real: ConvAxis, real_taps: usize, source: usize, result: usize) -> Self {
         let plain = Self {
@@ -132,6 +170,7 @@ impl Axis {
             stride: real.stride,
             dilation: real.dilation,
             extent: result,
+            has_zeros: real.pad_before > 0 || real.pad_after > 0,
         };
         if real.spread == 1 { plain } else { plain.blocked(1, real.spread) }
     }

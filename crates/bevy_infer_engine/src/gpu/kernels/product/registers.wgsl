@@ -11,27 +11,19 @@ var sum{{ row }}_{{ block }} = vec4(0.0);
 {% endmacro %}
 
 {# Each row of the patch is loaded once and serves every vertical tap. #}
-{% macro multiply(tap_items, block_items) %}
+{% macro multiply() %}
 {% for y in team_rows %}
 let data{{ y }} = staged[data_start + column * {{ pixel_pitch }}u + {{ y * row_pitch }}u];
 {% endfor %}
 {% for tap in range(down.taps) %}
 {% for block in range(blocks) %}
 {
-{% for item in range(tap_items) %}
-    let item{{ item }} = weights[weight_start + {{ tap * tap_items + block * block_items + item }}u];
-{% endfor %}
     let by_input = transpose(mat4x4(
 {% for output in range(4) %}
-{% if packing.half %}
-{% set item = "item" ~ output // 2 %}
-        vec4(unpack2x16float({{ item }}[{{ output % 2 * 2 }}]), unpack2x16float({{ item }}[{{ output % 2 * 2 + 1 }}])),
-{% else %}
-        item{{ output }},
-{% endif %}
+        staged_weights[weight_start + {{ (block * 4 + output) * weight_pitch + tap }}u],
 {% endfor %}
     ));
-{% for input in range(4) %}
+{% for input in range([inputs, 4] | min) %}
 {% for row in range(rows) %}
 {% set sum = "sum" ~ row ~ "_" ~ block %}
     {{ sum }} = fma(vec4(data{{ row * down.stride + tap * down.dilation }}[{{ input }}]), by_input[{{ input }}], {{ sum }});

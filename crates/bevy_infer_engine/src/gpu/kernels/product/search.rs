@@ -1,127 +1,103 @@
-//! Ranks the tilings of a problem by an estimate of their time.
+//! Lists the tilings of a problem that fit the device, and ranks them by their estimated time.
 
 use super::{
+    estimate::cycles,
     problem::Problem,
-    tiling::{Choice, Core, ITEM_BYTES, Tiling},
+    tiling::{Choice, Core, Tiling},
 };
 use crate::gpu::target::Target;
 
+/// What a kernel must do besides the arithmetic.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub statistics: bool,
+    /// Whether weights must be converted on their way in.
+    pub staged_weights: bool,
+}
+
 /// The tiling `rank` places behind the best, counting round.
-pub fn choose(
-    problem: &Problem,
-    core: Core,
-    target: &Target,
-    has_statistics: bool,
-    rank: usize,
-) -> Tiling {
+pub fn choose(problem: &Problem, core: Core, target: &Target, needs: Needs, rank: usize) -> Tiling {
     let most_bytes = target.limits.max_compute_workgroup_storage_size as usize;
+    let forms = problem.forms(core.block);
     let mut ranked = Vec::new();
-    for form in problem.forms(core.block) {
-        for choice in choices(&form, core) {
-            let tiling = Tiling::new(&form, core, choice, has_statistics);
+    for (form, typical) in forms.iter().map(|form| (form, form.of_typical_size())) {
+        for choice in choices(form, core, needs) {
+            let tiling = Tiling::new(&typical, core, choice, needs.statistics);
             // A thread gathers statistics of one quad only, within one image.
             let suits_statistics =
                 tiling.threads.is_multiple_of(tiling.quads) && (!choice.flat || form.images == 1);
-            if tiling.shared_items * ITEM_BYTES <= most_bytes
-                && (suits_statistics || !has_statistics)
-            {
-                ranked.push((estimate(&tiling), tiling));
+            if tiling.shared_bytes() <= most_bytes && (suits_statistics || !needs.statistics) {
+                ranked.extend(cycles(&tiling).map(|cycles| (cycles, form, choice)));
             }
         }
     }
-    ranked.retain(|(time, _)| time.is_finite());
-    if ranked.is_empty() && has_statistics {
-        return choose(problem, core, target, false, rank);
+    if ranked.is_empty() && needs.statistics {
+        return choose(problem, core, target, Needs { statistics: false, ..needs }, rank);
     }
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    ranked.swap_remove(rank % ranked.len()).1
+    let rank = rank % ranked.len();
+    let (_, &mut (_, form, choice), _) =
+        ranked.select_nth_unstable_by(rank, |a, b| a.0.total_cmp(&b.0));
+    Tiling::new(form, core, choice, needs.statistics)
 }
 
-fn choices(problem: &Problem, core: Core) -> Vec<Choice> {
+fn choices(problem: &Problem, core: Core, needs: Needs) -> Vec<Choice> {
     let out_blocks = (problem.out_quads() * 4).div_ceil(core.block);
-    let modes: &[bool] = if problem.axes.len() == 2 { &[false, true] } else { &[true] };
-    let team_counts = [64, 128, 256].map(|threads| threads / core.team_threads);
-    let powers = |most: usize| (0..=most.max(1).ilog2()).map(|power| 1usize << power);
-    let mut choices = Vec::new();
-    for &flat in modes {
-        let depth_quads = problem.in_quads() * if flat { problem.taps() } else { 1 };
-        let in_blocks = (depth_quads * 4).div_ceil(core.block);
-        for teams in powers(16).filter(|teams| team_counts.contains(teams) || *teams == 1) {
-            for depth_teams in powers(teams.min(in_blocks)) {
-                for block_teams in powers((teams / depth_teams).min(out_blocks.next_power_of_two()))
-                {
-                    let row_teams = teams / depth_teams / block_teams;
-                    for blocks in 1..=out_blocks.div_ceil(block_teams).min(4) {
-                        for steps in [1, 2, 3, 4, 8] {
-                            if steps > in_blocks.div_ceil(depth_teams) {
-                                continue;
-                            }
-                            let is_sliced = steps * depth_teams < in_blocks;
-                            for (rows, prefetch) in
-                                powers(8).flat_map(|rows| [(rows, false), (rows, true)])
-                            {
-                                if is_sliced || !prefetch {
-                                    choices.push(Choice {
-                                        flat,
-                                        rows,
-                                        blocks,
-                                        row_teams,
-                                        block_teams,
-                                        depth_teams,
-                                        steps,
-                                        prefetch,
-                                    });
-                                }
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    }
-    choices
+    let in_blocks = |choice: &Choice| {
+        (problem.in_quads() * 4 * if choice.flat { problem.taps() } else { 1 }).div_ceil(core.block)
+    };
+    let powers_up_to = |most: usize| (0..=most.max(1).ilog2()).map(|power| 1usize << power);
+    let either = |allowed: bool| [false, true].into_iter().take(1 + usize::from(allowed));
+
+    let mut all = vec![Choice::default()];
+    vary(&mut all, |_| either(problem.axes.len() == 2), |c, is_patch| c.flat = !is_patch);
+    // All teams start out along the rows, and the next two steps move some elsewhere.
+    vary(
+        &mut all,
+        |_| [64, 128, 256],
+        |c, threads| c.row_teams = (threads / core.team_threads).max(1),
+    );
+    vary(
+        &mut all,
+        |c| powers_up_to(c.row_teams.min(in_blocks(c))),
+        |c, teams| (c.depth_teams, c.row_teams) = (teams, c.row_teams / teams),
+    );
+    vary(
+        &mut all,
+        |c| powers_up_to(c.row_teams.min(out_blocks.next_power_of_two())),
+        |c, teams| (c.block_teams, c.row_teams) = (teams, c.row_teams / teams),
+    );
+    vary(
+        &mut all,
+        |c| 1..=out_blocks.div_ceil(c.block_teams).min(4),
+        |c, blocks| c.blocks = blocks,
+    );
+    vary(&mut all, |_| powers_up_to(if core.matrices { 8 } else { 16 }), |c, rows| c.rows = rows);
+    vary(&mut all, |c| 1..=in_blocks(c).div_ceil(c.depth_teams).min(4), |c, steps| c.steps = steps);
+    vary(
+        &mut all,
+        |c| either(c.steps * c.depth_teams < in_blocks(c)),
+        |c, prefetch| c.prefetch = prefetch,
+    );
+    vary(&mut all, |_| either(!needs.staged_weights), |c, direct| c.stages_weights = !direct);
+    // With two items a pixel, padding costs half as much again, and conflicts are only two-way.
+    vary(
+        &mut all,
+        |c| either(c.steps * c.depth_teams * core.block == 2 * core.item_channels),
+        |c, tight| c.is_tight = tight,
+    );
+    all
 }
 
-/// Clock cycles on a large desktop GPU, or infinity for a tiling that would not fit its registers.
-fn estimate(tiling: &Tiling) -> f64 {
-    const PROCESSORS: f64 = 132.0;
-    let Tiling { core, choice, .. } = tiling;
-    let n = |count: usize| count as f64;
-    let teams = tiling.threads / core.team_threads;
-    let steps = n(tiling.slices * choice.steps * tiling.across.taps);
-    let products = steps * n(tiling.down.taps * choice.rows * choice.blocks * teams);
-    let data_loads = steps * n(((choice.rows - 1) * tiling.down.stride + tiling.down.taps) * teams);
-    let weight_loads = steps * n(tiling.down.taps * choice.blocks * teams);
-    let thread_items = tiling.staged_items().div_ceil(tiling.threads);
-    let staged = n(tiling.slices * thread_items * tiling.threads);
-    let drained = n(tiling.down.outputs * core.width * tiling.quads);
-
-    let held = if choice.prefetch { thread_items * 4 } else { 0 };
-    let (sum_registers, weight_registers) = if core.matrices { (8, 4) } else { (4, 5) };
-    let registers = 40
-        + held
-        + choice.blocks * (choice.rows * sum_registers + tiling.down.taps * weight_registers);
-    if registers > 250 || thread_items > 24 || tiling.down.taps * choice.rows * choice.blocks > 96 {
-        return f64::INFINITY;
+/// Replaces each choice by one for each of its `options`.
+fn vary<Options: IntoIterator>(
+    choices: &mut Vec<Choice>,
+    options: impl Fn(&Choice) -> Options,
+    set: impl Fn(&mut Choice, Options::Item),
+) {
+    for choice in std::mem::take(choices) {
+        for option in options(&choice) {
+            choices.push(choice);
+            set(choices.last_mut().expect("one was just pushed"), option);
+        }
     }
-    let by_memory = 200_000 / (tiling.shared_items * ITEM_BYTES + 1024);
-    let resident = n((65_536 / (registers * tiling.threads)).min(by_memory).clamp(1, 16));
-
-    let arithmetic = match core.matrices {
-        true => products * 3.0 + data_loads * 2.5 + weight_loads * 5.0,
-        false => products * 2.0 + data_loads * 1.2 + weight_loads * 2.5,
-    };
-    let staging = staged * n(core.item_channels) * if choice.flat { 0.09 } else { 0.07 };
-    let busy =
-        arithmetic + staging + drained * (0.3 + 0.15 * n(choice.depth_teams)) + n(tiling.threads);
-    let slice_wait = if choice.prefetch { 350.0 } else { 700.0 };
-    let waiting = 1000.0
-        + n(tiling.slices) * slice_wait
-        + steps * 120.0
-        + n(choice.rows / tiling.drained_rows) * 300.0;
-
-    let each = (n(tiling.workgroups()) / PROCESSORS).ceil();
-    let waves = (each / resident).max(1.0);
-    let warps = resident.min(each) * n(tiling.threads) / 32.0;
-    (each * busy * (4.0 / warps).max(1.0)).hypot(waves * (waiting + busy))
 }

@@ -13,7 +13,11 @@ use super::problem::Problem;
 use crate::gpu::target::Matrices;
 
 /// Bytes in an item of workgroup memory.
-pub const ITEM_BYTES: usize = 16;
+const ITEM_BYTES: usize = 16;
+/// The most items of weights in a turn, for each thread, if they are staged and if not.
+const STAGED_WEIGHT_ITEMS: usize = 3;
+const HELD_WEIGHT_ITEMS: usize = 12;
+const READS_AT_ONCE: usize = 12;
 
 /// What does the arithmetic.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -44,7 +48,7 @@ impl Core {
 }
 
 /// The free choices.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Choice {
     /// Whether pixels form one list and taps are further channels. That wastes no work at the
     /// edges of small images, but reads the input once for each tap.
@@ -59,6 +63,11 @@ pub struct Choice {
     pub steps: usize,
     /// Whether the next slice is read into registers during the arithmetic.
     pub prefetch: bool,
+    /// Whether weights pass through workgroup memory. Matrices can also be loaded straight from
+    /// their buffer, which saves that memory, though NVIDIA does so two bytes at a time.
+    pub stages_weights: bool,
+    /// Whether the patch gives up its padding against bank conflicts, to save memory.
+    pub is_tight: bool,
 }
 
 /// One axis of the staged patch.
@@ -93,11 +102,20 @@ pub struct Tiling {
     pub pixel_pitch: usize,
     /// Items between rows of the patch.
     pub row_pitch: usize,
+    /// A slice takes `turns` turns, each over this many pairs of a block of inputs and a tap across.
+    pub pairs_at_once: usize,
+    pub turns: usize,
+    /// A turn's weights: a row for each output of each depth team, its items, and their distance.
+    pub weight_rows: usize,
+    pub weight_row_items: usize,
+    pub weight_pitch: usize,
     /// Output quads of a workgroup.
     pub quads: usize,
     /// Rows of each team that pass through workgroup memory together on their way out.
     pub drained_rows: usize,
-    pub shared_items: usize,
+    /// Items of workgroup memory for the patch, and for sums on their way out.
+    pub patch_items: usize,
+    pub drain_items: usize,
     /// Workgroups along the output channels.
     pub channel_tiles: usize,
 }
@@ -116,17 +134,33 @@ impl Tiling {
         let depth_quads = problem.in_quads() * if choice.flat { problem.taps() } else { 1 };
         let slice_channels = choice.steps * choice.depth_teams * core.block;
         let slice_items = slice_channels / core.item_channels;
-        let pixel_pitch = slice_items | 1;
+        let pixel_pitch = if choice.is_tight { slice_items } else { slice_items | 1 };
         let row_pitch = across.inputs.next_multiple_of(across.stride) * pixel_pitch;
         let threads =
             choice.row_teams * choice.block_teams * choice.depth_teams * core.team_threads;
         let quads = choice.blocks * choice.block_teams * core.block / 4;
 
+        let (pairs, weight_rows) = (choice.steps * across.taps, choice.depth_teams * quads * 4);
+        let pair_items = down.taps * core.block / core.item_channels;
+        let most_weight_items =
+            threads * if choice.stages_weights { STAGED_WEIGHT_ITEMS } else { HELD_WEIGHT_ITEMS };
+        let is_short = |&at_once: &usize| {
+            let products = at_once * down.taps * choice.rows * choice.blocks;
+            pairs.is_multiple_of(at_once)
+                && products <= if core.matrices { 150 } else { 72 }
+                && at_once * pair_items * weight_rows <= most_weight_items
+        };
+        let pairs_at_once = (1..=pairs).rfind(is_short).unwrap_or(1);
+
         let row_items = choice.row_teams * choice.depth_teams * core.width * (quads | 1);
-        let least_items =
-            (down.inputs * row_pitch).max(if has_statistics { 3 * threads } else { 0 });
-        let fits =
-            |&rows: &usize| choice.rows.is_multiple_of(rows) && rows * row_items <= least_items;
+        let patch_items = down.inputs * row_pitch;
+        // Sums can take the place of the patch only where both are f32.
+        let room = if core.matrices { 0 } else { patch_items };
+        let fits = |&rows: &usize| {
+            choice.rows.is_multiple_of(rows)
+                && rows * row_items <= room
+                && rows * choice.blocks <= 8
+        };
         let drained_rows = (1..=choice.rows).rfind(fits).unwrap_or(1);
         Self {
             problem: problem.clone(),
@@ -141,9 +175,19 @@ impl Tiling {
             slice_items,
             pixel_pitch,
             row_pitch,
+            pairs_at_once,
+            turns: pairs / pairs_at_once,
+            weight_rows,
+            weight_row_items: pairs_at_once * pair_items,
+            weight_pitch: (pairs_at_once * pair_items) | usize::from(choice.stages_weights),
             quads,
             drained_rows,
-            shared_items: least_items.max(drained_rows * row_items),
+            patch_items,
+            drain_items: (drained_rows * row_items).max(if has_statistics {
+                3 * threads
+            } else {
+                0
+            }),
             channel_tiles: problem.out_quads().div_ceil(quads),
         }
     }
@@ -172,9 +216,31 @@ impl Tiling {
         self.grid().iter().product()
     }
 
+    /// The workgroup memory in use. Sums take the place of the patch where both are f32.
+    pub fn shared_bytes(&self) -> usize {
+        let (patch, drain) = (self.patch_items, self.drain_items);
+        let data = if self.core.matrices { patch + drain } else { patch.max(drain) };
+        ITEM_BYTES
+            * (data
+                + self.weight_rows * self.weight_pitch * usize::from(self.choice.stages_weights))
+    }
+
     /// Items that a workgroup stages for each slice.
     pub fn staged_items(&self) -> usize {
         self.down.inputs * self.across.inputs * self.slice_items
+    }
+
+    /// A thread stages its items of a slice in `(batches, items in each)`. A batch's reads overlap,
+    /// and take registers.
+    pub fn staging(&self) -> (usize, usize) {
+        let items = self.staged_items().div_ceil(self.threads);
+        let at_once = if self.choice.prefetch {
+            items
+        } else {
+            (READS_AT_ONCE / self.problem.reads.max(2)).max(1)
+        };
+        let batches = items.div_ceil(at_once);
+        (batches, items.div_ceil(batches))
     }
 
     /// The rows of its patch that a team reads.
@@ -188,17 +254,19 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Choice { flat, rows, blocks, row_teams, block_teams, depth_teams, steps, prefetch } =
+        let Choice { flat, rows, blocks, row_teams, block_teams, depth_teams, steps, .. } =
             self.choice;
         write!(
             f,
-            "{} {} {rows}x{blocks} teams {row_teams}x{block_teams}x{depth_teams} slices {}x{steps} blocks {}:{}{}",
+            "{} {} {rows}x{blocks} teams {row_teams}x{block_teams}x{depth_teams} slices {}x{steps} blocks {}:{}{}{}{}",
             if self.core.matrices { "matrices" } else { "registers" },
             if flat { "flat" } else { "patch" },
             self.slices,
             self.problem.in_phases(),
             self.problem.out_phases(),
-            if prefetch { " prefetch" } else { "" },
+            if self.choice.prefetch { " prefetch" } else { "" },
+            if self.choice.stages_weights { "" } else { " direct" },
+            if self.choice.is_tight { " tight" } else { "" },
         )
     }
 }

@@ -1,54 +1,95 @@
-//! Packs weights into the square blocks that a tiling reads in order:
-//! `[group][output block][input block][tap across][tap down][output][input]`.
+//! Packs weights in the order in which a tiling's workgroups stage them.
 
 use half::{f16, slice::HalfFloatSliceExt};
 use minijinja::context;
 
-use super::tiling::Tiling;
+use super::tiling::{Choice, Tiling};
 use crate::{
-    Error, Result, Tensor, Value,
+    Error, Result, Tensor,
     gpu::{
         kernels::THREADS,
         plan::{Planner, SlotId, SlotKind},
         shader::{Body, Kernel, Launch, Shader},
     },
-    graph::{Node, Op},
+    graph::{Node, Op, strides},
 };
 
-/// The extents of packed weights.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
-pub struct Packing {
-    pub groups: usize,
-    pub out_blocks: usize,
-    pub in_blocks: usize,
-    pub taps: usize,
-    pub block: usize,
-    pub half: bool,
+/// Below this many, weights that happen to be whole are not worth another shader.
+const LEAST_QUANTIZED: usize = 1024;
+
+/// How each weight is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Full,
+    Half,
+    /// Whole numbers, as their distance from `lowest`: the weights of a quantised model.
+    Bytes {
+        lowest: f32,
+    },
 }
 
-impl Packing {
-    pub fn new(tiling: &Tiling, half: bool) -> Self {
-        let choice = tiling.choice;
-        Self {
-            groups: tiling.problem.groups,
-            out_blocks: tiling.channel_tiles * choice.block_teams * choice.blocks,
-            in_blocks: tiling.slices * choice.depth_teams * choice.steps,
-            taps: tiling.down.taps * tiling.across.taps,
-            block: tiling.core.block,
-            half,
+impl Format {
+    pub fn choose(planner: &Planner, node: &Node) -> Self {
+        let weights = node.operands[1];
+        let constant = planner.graph.constant(weights).filter(|_| has_own_weights(planner, node));
+        let elements = constant.and_then(Tensor::as_slice::<f32>).unwrap_or_default();
+        if elements.len() >= LEAST_QUANTIZED && elements.iter().all(|weight| weight.fract() == 0.0)
+        {
+            // Padding is zeros, so the range must hold zero.
+            let (lowest, highest) =
+                elements.iter().fold((0f32, 0f32), |(low, high), &w| (low.min(w), high.max(w)));
+            if highest - lowest <= 255.0 {
+                return Self::Bytes { lowest };
+            }
+        }
+        if planner.is_half() { Self::Half } else { Self::Full }
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Full => 4,
+            Self::Half => 2,
+            Self::Bytes { .. } => 1,
         }
     }
 
-    fn len(&self) -> usize {
-        self.groups * self.out_blocks * self.in_blocks * self.taps * self.block * self.block
+    /// What is added to a stored weight.
+    pub fn lowest(self) -> f32 {
+        if let Self::Bytes { lowest } = self { lowest } else { 0.0 }
     }
 
-    fn index(&self, group: usize, output: usize, input: usize, tap: usize) -> usize {
-        // Blocks are powers of two, and this runs for every weight.
-        let (bits, mask) = (self.block.ilog2(), self.block - 1);
-        let block = (group * self.out_blocks + (output >> bits)) * self.in_blocks + (input >> bits);
-        ((block * self.taps + tap) * self.block + (output & mask)) * self.block + (input & mask)
+    fn encode(self, weights: &[f32]) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Full => bytemuck::cast_slice(weights).to_vec(),
+            Self::Half if weights.iter().any(|weight| weight.abs() > f16::MAX.to_f32()) => {
+                return Err(Error::Overflow);
+            }
+            Self::Half => {
+                let mut narrow = vec![f16::ZERO; weights.len()];
+                narrow.convert_from_f32_slice(weights);
+                bytemuck::cast_slice(&narrow).to_vec()
+            }
+            Self::Bytes { lowest } => {
+                weights.iter().map(|weight| (weight - lowest) as u8).collect()
+            }
+        })
     }
+}
+
+/// The axes of packed weights, outermost first: group, tile of outputs, slice, turn, depth team,
+/// output, pair of a block of inputs and a tap across, tap down, input.
+fn extents(tiling: &Tiling) -> [usize; 9] {
+    [
+        tiling.problem.groups,
+        tiling.channel_tiles,
+        tiling.slices,
+        tiling.turns,
+        tiling.choice.depth_teams,
+        tiling.quads * 4,
+        tiling.pairs_at_once,
+        tiling.down.taps,
+        tiling.core.block,
+    ]
 }
 
 /// The slot of a product's packed weights, and the kernel that fills it if they are not constant.
@@ -56,42 +97,33 @@ pub fn pack(
     planner: &mut Planner,
     node: &Node,
     tiling: &Tiling,
-    packing: Packing,
+    format: Format,
 ) -> Result<(SlotId, Option<Kernel>)> {
     let weights = node.operands[1];
-    let uses: Vec<_> = tiling.problem.axes.iter().map(|axis| axis.uses()).collect();
-    let key = (weights, format!("{packing:?} {uses:?} {}", tiling.choice.flat));
-    let Some(tensor) = planner.graph.constant(weights).filter(|t| t.ty().len() >= own_len(tiling))
+    let Some(tensor) = planner.graph.constant(weights).filter(|_| has_own_weights(planner, node))
     else {
-        let slot = planner
-            .add_slot(packing.len() as u64 * if packing.half { 2 } else { 4 }, SlotKind::Temporary);
-        return Ok((slot, Some(packing_kernel(planner, node, weights, packing, slot)?)));
+        let len: usize = extents(tiling).iter().product();
+        let slot = planner.add_slot((len * format.bytes()) as u64, SlotKind::Temporary);
+        return Ok((slot, Some(packing_kernel(planner, node, tiling, format, slot)?)));
     };
+    let uses: Vec<_> = tiling.problem.axes.iter().map(|axis| axis.uses()).collect();
+    let key = (weights, format!("{:?} {uses:?} {tiling}", extents(tiling)));
     if let Some(&slot) = planner.packed.get(&key) {
         return Ok((slot, None));
     }
-    let packed = pack_constant(tensor, node, tiling, packing);
-    let slot = if packing.half {
-        if packed.iter().any(|weight| weight.abs() > f16::MAX.to_f32()) {
-            return Err(Error::Overflow);
-        }
-        let mut narrow = vec![f16::ZERO; packed.len()];
-        narrow.convert_from_f32_slice(&packed);
-        planner.add_constant(bytemuck::cast_slice(&narrow))
-    } else {
-        planner.add_constant(bytemuck::cast_slice(&packed))
-    };
+    let slot = planner.add_constant(&format.encode(&pack_constant(tensor, node, tiling))?);
     planner.packed.insert(key, slot);
     Ok((slot, None))
 }
 
-/// How many weights there are unless a product broadcasts them over part of its batch.
-fn own_len(tiling: &Tiling) -> usize {
-    let problem = &tiling.problem;
-    problem.groups * problem.inputs * problem.outputs
+/// False for a product that broadcasts its second operand over some batch axes but not all.
+fn has_own_weights(planner: &Planner, node: &Node) -> bool {
+    let batch = ..node.ty.rank() - 2;
+    let own = &planner.graph.ty(node.operands[1]).shape[batch];
+    node.op != Op::MatMul || own == &node.ty.shape[batch] || own.iter().all(|&extent| extent == 1)
 }
 
-fn pack_constant(tensor: &Tensor, node: &Node, tiling: &Tiling, packing: Packing) -> Vec<f32> {
+fn pack_constant(tensor: &Tensor, node: &Node, tiling: &Tiling) -> Vec<f32> {
     let problem = &tiling.problem;
     let real_taps: usize = problem.axes.iter().map(|axis| axis.real_taps()).product();
     let (out_stride, in_stride) = match node.op {
@@ -110,22 +142,46 @@ fn pack_constant(tensor: &Tensor, node: &Node, tiling: &Tiling, packing: Packing
             .collect()
     });
 
+    let [groups, tiles, .., block] = extents(tiling);
+    let stride = strides(&extents(tiling));
+    let (tile_outputs, at_once, across) =
+        (tiling.quads * 4, tiling.pairs_at_once, tiling.across.taps);
+    let Choice { flat, steps, depth_teams, .. } = tiling.choice;
+    let offset_of = |input: usize, tap: usize| {
+        let (input, tap) =
+            if flat { (tap * problem.in_quads() * 4 + input, 0) } else { (input, tap) };
+        let (run, pair) = (input / block / steps, input / block % steps * across + tap % across);
+        let at = [
+            0,
+            0,
+            run / depth_teams,
+            pair / at_once,
+            run % depth_teams,
+            0,
+            pair % at_once,
+            tap / across,
+            input % block,
+        ];
+        at.iter().zip(&stride).map(|(position, stride)| position * stride).sum::<usize>()
+    };
+    // For each use of a tap, where each input's weight goes in its output's rows.
+    let offsets = |&[_, _, tap, in_phase]: &[usize; 4]| {
+        let first = in_phase * problem.inputs.next_multiple_of(4);
+        (first..first + problem.inputs).map(|input| offset_of(input, tap)).collect::<Vec<_>>()
+    };
+    let offsets: Vec<_> = uses.iter().map(offsets).collect();
+
     let weights = tensor.to_vec::<f32>();
-    let mut packed = vec![0.0; packing.len()];
-    for (group, weights) in weights.chunks_exact(weights.len() / problem.groups).enumerate() {
+    let mut packed = vec![0.0; groups * tiles * stride[1]];
+    for (weights, packed) in
+        weights.chunks_exact(weights.len() / groups).zip(packed.chunks_exact_mut(stride[0]))
+    {
         for output in 0..problem.outputs {
-            for &[real_tap, out_phase, tap, in_phase] in &uses {
-                let mut first_input = in_phase * problem.inputs.next_multiple_of(4);
-                let mut packed_tap = 0;
-                if tiling.choice.flat {
-                    first_input += tap * problem.in_quads() * 4;
-                } else {
-                    packed_tap =
-                        tap % tiling.across.taps * tiling.down.taps + tap / tiling.across.taps;
-                }
-                let packed_output = out_phase * problem.outputs.next_multiple_of(4) + output;
-                for input in 0..problem.inputs {
-                    packed[packing.index(group, packed_output, first_input + input, packed_tap)] =
+            for (&[real_tap, out_phase, ..], offsets) in uses.iter().zip(&offsets) {
+                let row = out_phase * problem.outputs.next_multiple_of(4) + output;
+                let start = row / tile_outputs * stride[1] + row % tile_outputs * stride[5];
+                for (input, offset) in offsets.iter().enumerate() {
+                    packed[start + offset] =
                         weights[output * out_stride + input * in_stride + real_tap];
                 }
             }
@@ -138,34 +194,45 @@ fn pack_constant(tensor: &Tensor, node: &Node, tiling: &Tiling, packing: Packing
 fn packing_kernel(
     planner: &mut Planner,
     node: &Node,
-    weights: Value,
-    packing: Packing,
+    tiling: &Tiling,
+    format: Format,
     slot: SlotId,
 ) -> Result<Kernel> {
+    let weights = node.operands[1];
     let shape = &planner.graph.ty(weights).shape;
     let rank = shape.len();
-    let steps = packing.len() / 4;
+    let mut extents = extents(tiling);
+    extents[8] /= 4;
+    let steps: usize = extents.iter().product();
     let label = format!("{} {shape:?} | pack", planner.graph.label(weights));
     let whole = crate::gpu::plan::region::whole(shape);
     let reach = Box::new(move |_| vec![(weights, whole.clone())]);
     let launch = Launch::new("pack", label, THREADS, steps.div_ceil(THREADS), reach);
 
     let mut shader = Shader::new(planner);
-    let mut body = Body::default();
-    let mut at = shader.unflatten(&mut body, "part", &node.ty.shape[..rank - 2]);
+    let (mut locate, mut body) = (Body::default(), Body::default());
+    let place = shader.unflatten(&mut locate, "step", &extents);
+    for (name, axes) in [("input", &[2, 4, 3, 6, 8][..]), ("output", &[1, 5])] {
+        let (at, extents): (Vec<_>, Vec<_>) =
+            axes.iter().map(|&axis| (place[axis].clone(), extents[axis])).unzip();
+        let unit = if name == "input" { 4 } else { 1 };
+        locate.text += &format!("let {name} = {} * {unit}u;\n", shader.flatten(&at, &extents));
+    }
+    let mut at = shader.unflatten(&mut body, &place[0], &node.ty.shape[..rank - 2]);
     at.extend(["input".into(), "output".into()]);
     let quad = shader.load(&mut body, weights, Some(rank - 2), &at).expression(node.ty.dtype, true);
     let quad = shader.zero_spare_lanes(&quad, "input", shape[rank - 2]);
-    if packing.half {
+    let is_half = format == Format::Half;
+    if is_half {
         shader.require_narrowing();
     }
     let context = context! {
-        packing, quad,
+        is_half, quad, locate => locate.text,
         threads => THREADS,
         steps => shader.size(steps),
         inputs => shader.size(shape[rank - 2]),
         outputs => shader.size(shape[rank - 1]),
-        packed => shader.bind(slot, if packing.half { "vec2<u32>" } else { "vec4<f32>" }, true),
+        packed => shader.bind(slot, if is_half { "vec2<u32>" } else { "vec4<f32>" }, true),
         load => body.text,
     };
     shader.finish(launch, context)
