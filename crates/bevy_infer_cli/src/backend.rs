@@ -32,6 +32,7 @@ pub enum Device {
 }
 
 /// A device, ready to run models.
+#[derive(Clone)]
 pub struct Backend {
     /// Absent with `--device cpu`.
     pub gpu: Option<Gpu>,
@@ -65,7 +66,11 @@ impl Settings {
             .context("no GPU was found; install a driver, or pass `--device cpu`")?;
         let highest = self.tier.unwrap_or(Tier::Matrix);
         let descriptor = match highest {
-            Tier::Baseline => wgpu::DeviceDescriptor::default(),
+            // Timestamps serve `bench` alone; no kernel depends on them.
+            Tier::Baseline => wgpu::DeviceDescriptor {
+                required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+                ..Default::default()
+            },
             _ => wgpu::DeviceDescriptor {
                 // Mappable buffers would leave a discrete GPU's own memory.
                 required_features: adapter.features() - wgpu::Features::MAPPABLE_PRIMARY_BUFFERS,

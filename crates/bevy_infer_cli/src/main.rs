@@ -1,6 +1,7 @@
 //! The `bevy-infer` command: runs, checks and examines ONNX models on the engine.
 
 mod backend;
+mod bench;
 mod check;
 mod compare;
 mod files;
@@ -27,6 +28,7 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Bench(bench::Bench),
     Inspect(inspect::Inspect),
     Compare(compare::Compare),
 }
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(run) => run.execute(&settings),
         Command::Check(check) => check.execute(&settings),
+        Command::Bench(bench) => bench.execute(&settings),
         Command::Inspect(inspect) => inspect.execute(&settings),
         Command::Compare(compare) => compare.execute(&settings),
     };
