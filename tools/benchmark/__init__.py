@@ -1,0 +1,1 @@
+"""Times bevy-infer beside other engines. Run it as `python -m benchmark` from `tools/`."""
