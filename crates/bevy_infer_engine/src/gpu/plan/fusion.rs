@@ -14,7 +14,12 @@ use crate::{
 };
 
 /// Reductions of up to this many elements, such as most pools, are unrolled where they are read.
-const INLINED_REDUCTION: usize = 16;
+pub const UNROLLED_REDUCTION: usize = 16;
+/// Somewhat longer ones become loops there, if their data is so small that a dispatch costs more.
+const LOOPED_REDUCTION: usize = 48;
+const TINY_LEN: usize = 4096;
+/// An operand this many times smaller than its consumer is read again and again.
+const BROADCAST_GROWTH: usize = 16;
 
 // Costs count about one for a multiplication.
 const LOAD_COST: usize = 4;
@@ -72,7 +77,8 @@ pub fn is_heavy(graph: &Graph, node: &Node) -> bool {
             kind: Reduction::Variance | Reduction::ArgMin | Reduction::ArgMax, ..
         } => true,
         Op::Wgsl(_) => true,
-        Op::Reduce { .. } => graph.ty(node.operands[0]).len() / node.ty.len() > INLINED_REDUCTION,
+        Op::Reduce { .. } => { let len = graph.ty(node.operands[0]).len();
+ len / node.ty.len() > if len <= TINY_LEN { LOOPED_REDUCTION } else { UNROLLED_REDUCTION } },
         Op::Conv(_) | Op::MatMul | Op::Scan { .. } | Op::Scatter { .. } | Op::ArgSort { .. } => {
             true
         }
@@ -226,7 +232,7 @@ impl<'a> Fuser<'a> {
                 Op::Conv(_) | Op::MatMul => PRODUCT_LOAD_COST,
                 Op::ArgSort { .. } | Op::Wgsl(_) => LOAD_COST,
                 Op::Concat { .. } | Op::Pad { .. } => continue,
-                _ if growth > INLINED_REDUCTION => LOAD_COST,
+                _ if growth > BROADCAST_GROWTH => LOAD_COST,
                 _ if growth > 1 => REPEATABLE_COST,
                 _ => continue,
             };
@@ -269,7 +275,7 @@ impl<'a> Fuser<'a> {
         }
         let costs = distinct_operands(node).map(|operand| {
             // A much smaller operand stays in the cache, or in a register.
-            let is_small = self.graph.ty(operand).len() * INLINED_REDUCTION < node.ty.len();
+            let is_small = self.graph.ty(operand).len() * BROADCAST_GROWTH < node.ty.len();
             let cost = self.cost(operand);
             if is_small && node.op.is_elementwise() { cost.div_ceil(LOAD_COST) } else { cost }
         });
@@ -278,7 +284,8 @@ impl<'a> Fuser<'a> {
                 Op::Concat { .. } => costs.max().unwrap_or(0) + 1,
                 Op::Reduce { .. } => {
                     let count = self.graph.ty(node.operands[0]).len() / node.ty.len();
-                    count * (costs.sum::<usize>() + 1)
+                    let each = costs.sum::<usize>() + 1;
+ if count > UNROLLED_REDUCTION { count + each } else { count * each }
                 }
                 _ => costs.sum(),
             }

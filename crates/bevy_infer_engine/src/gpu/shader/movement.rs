@@ -5,7 +5,7 @@
 use super::{Body, Shader, Term, arithmetic::wgsl_type, push_line};
 use crate::{
     DType, Value,
-    gpu::plan::lanes::matching_runs,
+    gpu::plan::{fusion::UNROLLED_REDUCTION, lanes::matching_runs},
     graph::{Binary, Coordinate, Node, Op, PadMode, Reduction, strides},
 };
 
@@ -124,27 +124,36 @@ impl Shader<'_, '_> {
         if is_quad { Term::Quad("joined".into()) } else { Term::Scalar("joined".into()) }
     }
 
-    /// A short reduction, unrolled.
+    /// A short reduction.
     fn reduced(&mut self, body: &mut Body, node: &Node, kind: Reduction, axes: &[usize]) -> Term {
         let (data, dtype) = (node.operands[0], node.ty.dtype);
         let source = &self.planner.graph.ty(data).shape;
         let extents: Vec<usize> = axes.iter().map(|&axis| source[axis]).collect();
         let count: usize = extents.iter().product();
-        let mut result: Option<Term> = None;
-        for index in 0..count {
+        let is_quad = body.lane.is_some();
+        let result = if is_quad { Term::Quad("total".into()) } else { Term::Scalar("total".into()) };
+        let take = |shader: &mut Self, body: &mut Body, index: &str| {
             let mut at = body.at.clone();
             for ((&axis, stride), extent) in axes.iter().zip(strides(&extents)).zip(&extents) {
-                at[axis] = format!("{}u", index / stride % extent);
+                at[axis] = format!("({index} / {stride}u % {extent}u)");
             }
-            let next = self.load(body, data, body.lane, &at);
-            result = Some(match result {
-                None => next,
-                Some(so_far) => body.map(self, dtype, &[so_far, next], |shader, x| {
+            let mut next = shader.load(body, data, body.lane, &at);
+            if index != "0u" {
+                next = body.map(shader, dtype, &[result.clone(), next], |shader, x| {
                     shader.binary(combiner(kind), dtype, &x[0], &x[1])
-                }),
-            });
+                });
+            }
+            push_line!(body.text, "total = {};", next.expression(dtype, is_quad));
+        };
+        push_line!(body.text, "var total: {};", wgsl_type(dtype, is_quad));
+        if count <= UNROLLED_REDUCTION {
+            (0..count).for_each(|index| take(self, body, &format!("{index}u")));
+        } else {
+            take(self, body, "0u");
+            push_line!(body.text, "for (var i = 1u; i < {count}u; i++) {{");
+            take(self, body, "i");
+            push_line!(body.text, "}}");
         }
-        let result = result.expect("reduced axes are not empty");
         match kind {
             Reduction::Mean => {
                 body.map(self, dtype, &[result], |_, x| format!("{} / {count}.0", x[0]))

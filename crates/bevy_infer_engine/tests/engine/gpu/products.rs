@@ -1,11 +1,12 @@
 //! Convolutions and matrix products of awkward shapes, under many tilings.
 
 use bevy_infer_engine::{
+    Tensor,
     gpu::Options,
     graph::{Conv, ConvAxis},
 };
 
-use super::support::{Case, Expected, configurations, seeds};
+use super::support::{Case, Expected, REFERENCE, configurations, seeds};
 
 fn check_with_some_tiling(expected: &Expected, seed: u64) {
     let (gpu, options) =
@@ -74,5 +75,17 @@ fn statistics_gathered_by_a_convolution_match_the_cpu() {
         let sums = case.conv(x, outputs, 3, stride, 1);
         let y = case.instance_norm(sums);
         check_with_some_tiling(&case.finish(&[y]), seed);
+    }
+}
+
+#[test]
+fn whole_weights_of_eight_bits_take_one_byte_each() {
+    let mut case = Case::new(0);
+    let weights = (0..256 * 256).map(|_| case.rng.i16(-100..=155).into()).collect::<Vec<f32>>();
+    let x = case.input(&[3, 256]);
+    let y = case.b.matmul(x, case.b.constant(Tensor::new([256, 256], weights).unwrap())).unwrap();
+    let expected = case.finish(&[y]);
+    for (gpu, options) in configurations().iter().filter(|(_, options)| *options != REFERENCE) {
+        assert!(expected.check(gpu, options).bytes() < 256 * 256 * 3 / 2);
     }
 }
