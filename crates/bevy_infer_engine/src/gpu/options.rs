@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 pub enum Tier {
     /// WebGPU's default limits, and no optional feature.
     Baseline,
-    /// Adds f16 and the device's real limits.
+    /// Adds the device's real limits.
     Extended,
     /// Adds cooperative matrices.
     Matrix,

@@ -33,9 +33,6 @@ impl Target {
         {
             return Err("the device has no compute shaders with WebGPU's default limits".into());
         }
-        if tier >= Tier::Extended && !device.features().contains(Features::SHADER_F16) {
-            return Err("the device has no f16".into());
-        }
         let matrices = (tier == Tier::Matrix).then(|| matrices(adapter, device)).transpose()?;
         Ok(Self { tier, limits, matrices })
     }
@@ -57,7 +54,9 @@ impl Target {
 }
 
 fn matrices(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Result<Matrices, String> {
-    if !device.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP) {
+    let needed =
+        Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP | Features::SHADER_F16;
+    if !device.features().contains(needed) {
         return Err("the device has no cooperative matrices".into());
     }
     let info = adapter.get_info();

@@ -77,8 +77,11 @@ pub fn is_heavy(graph: &Graph, node: &Node) -> bool {
             kind: Reduction::Variance | Reduction::ArgMin | Reduction::ArgMax, ..
         } => true,
         Op::Wgsl(_) => true,
-        Op::Reduce { .. } => { let len = graph.ty(node.operands[0]).len();
- len / node.ty.len() > if len <= TINY_LEN { LOOPED_REDUCTION } else { UNROLLED_REDUCTION } },
+        Op::Reduce { .. } => {
+            let len = graph.ty(node.operands[0]).len();
+            len / node.ty.len()
+                > if len <= TINY_LEN { LOOPED_REDUCTION } else { UNROLLED_REDUCTION }
+        }
         Op::Conv(_) | Op::MatMul | Op::Scan { .. } | Op::Scatter { .. } | Op::ArgSort { .. } => {
             true
         }
@@ -285,7 +288,7 @@ impl<'a> Fuser<'a> {
                 Op::Reduce { .. } => {
                     let count = self.graph.ty(node.operands[0]).len() / node.ty.len();
                     let each = costs.sum::<usize>() + 1;
- if count > UNROLLED_REDUCTION { count + each } else { count * each }
+                    if count > UNROLLED_REDUCTION { count + each } else { count * each }
                 }
                 _ => costs.sum(),
             }

@@ -1,8 +1,6 @@
 {# What every shader has around its kernel's `run`. #}
-{% if matrices or native_f16 %}
-enable f16;
-{% endif %}
 {% if matrices %}
+enable f16;
 enable wgpu_cooperative_matrix;
 {% endif %}
 @group(0) @binding(0) var<uniform> uniforms: array<vec4<u32>, {{ uniform_count }}>;

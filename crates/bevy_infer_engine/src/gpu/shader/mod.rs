@@ -168,7 +168,7 @@ impl<'p, 'a> Shader<'p, 'a> {
             first_group => uniform(FIRST_GROUP),
             threads => launch.threads,
             matrices => launch.matrices,
-            native_f16 => launch.native_f16,
+
             narrows => self.narrows,
             declarations => self.declarations,
             libraries,
@@ -215,7 +215,6 @@ pub struct Launch {
     pub workgroups: usize,
     pub reach: Reach,
     pub matrices: bool,
-    pub native_f16: bool,
 }
 
 impl Launch {
@@ -226,7 +225,7 @@ impl Launch {
         workgroups: usize,
         reach: Reach,
     ) -> Self {
-        Self { template, label, threads, workgroups, reach, matrices: false, native_f16: false }
+        Self { template, label, threads, workgroups, reach, matrices: false }
     }
 }
 

@@ -131,7 +131,8 @@ impl Shader<'_, '_> {
         let extents: Vec<usize> = axes.iter().map(|&axis| source[axis]).collect();
         let count: usize = extents.iter().product();
         let is_quad = body.lane.is_some();
-        let result = if is_quad { Term::Quad("total".into()) } else { Term::Scalar("total".into()) };
+        let result =
+            if is_quad { Term::Quad("total".into()) } else { Term::Scalar("total".into()) };
         let take = |shader: &mut Self, body: &mut Body, index: &str| {
             let mut at = body.at.clone();
             for ((&axis, stride), extent) in axes.iter().zip(strides(&extents)).zip(&extents) {

@@ -13,7 +13,7 @@ use super::{
 #[test]
 fn each_tier_runs_its_own_kernels() {
     assert_eq!(BASELINE.tier(), Tier::Baseline);
-    assert_eq!(EXTENDED.tier(), BEST.tier().min(Tier::Extended));
+    assert_eq!(EXTENDED.tier(), Tier::Extended);
     let mut case = Case::new(0);
     let x = case.input(&[1, 16, 9, 9]);
     let y = case.conv(x, 16, 3, 1, 1);

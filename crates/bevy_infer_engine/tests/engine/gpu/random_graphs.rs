@@ -1,34 +1,61 @@
 //! Random valid graphs: the optimised, fused GPU plan against the plain graph on the CPU.
 
 use bevy_infer_engine::{
-    DType, Result, Tensor, Value,
+    DType, Error, Result, Tensor, Value,
+    gpu::Tier,
     graph::{Binary, PadMode, Reduction, Unary},
 };
 
-use super::support::{BASELINE, BEST, Case, FULL, REFERENCE, seeds};
+use super::support::{BASELINE, BEST, Case, Expected, FULL, REFERENCE, open, seeds};
+
+const MOST_ELEMENTS: usize = 50_000;
 
 #[test]
 fn random_graphs_match_the_cpu() {
     for seed in seeds(120) {
-        let mut case = Case::new(seed);
-        let shape: Vec<usize> = (0..case.rng.choice([1, 2, 3, 4, 4, 4, 5]).unwrap())
-            .map(|_| case.rng.choice([1, 2, 3, 4, 5, 8, 13]).unwrap())
-            .collect();
-        let mut values = vec![case.input(&shape)];
-        let length = case.rng.usize(3..14);
-        while values.len() < length {
-            let recent = &values[values.len().saturating_sub(2)..];
-            let (x, other) =
-                (*case.rng.choice(recent).unwrap(), *case.rng.choice(&values).unwrap());
-            // Choices that do not suit the shapes are refused by the builder, and drawn again.
-            values
-                .extend(extend(&mut case, x, other).ok().filter(|&y| case.b.ty(y).len() < 50_000));
-        }
-        let outputs = [values[length - 1], values[length - 2], *case.rng.choice(&values).unwrap()];
-        let (gpu, options) =
-            &[(&BASELINE, FULL), (&BEST, FULL), (&BASELINE, REFERENCE)][seed as usize % 5 / 2];
-        case.finish(&outputs).check(gpu, options);
+        let configurations = [(&BASELINE, FULL), (&BEST, FULL), (&BASELINE, REFERENCE)];
+        let (gpu, options) = &configurations[seed as usize % 5 / 2];
+        random_graph(seed, &[1, 2, 3, 4, 5, 8, 13]).check(gpu, options);
     }
+}
+
+#[test]
+fn random_graphs_in_tiny_bindings_match_the_cpu_or_are_refused() {
+    let gpu = open(
+        Tier::Baseline,
+        wgpu::Limits { max_storage_buffer_binding_size: 1 << 14, ..Default::default() },
+    );
+    let (mut tried, mut refused) = (0, 0);
+    for seed in seeds(60) {
+        let expected = random_graph(seed, &[4, 7, 12, 20]);
+        tried += 1;
+        match gpu.compile(&expected.graph, &FULL) {
+            Err(Error::Limit(_)) => refused += 1,
+            _ => drop(expected.check(&gpu, &FULL)),
+        }
+    }
+    assert!(refused * 2 < tried, "{refused} of {tried} were refused");
+}
+
+fn random_graph(seed: u64, extents: &[usize]) -> Expected {
+    let mut case = Case::new(seed);
+    let rank = case.rng.choice([1, 2, 3, 4, 4, 4, 5]).unwrap();
+    let mut shape: Vec<usize> = (0..rank).map(|_| *case.rng.choice(extents).unwrap()).collect();
+    while shape.iter().product::<usize>() >= MOST_ELEMENTS {
+        shape.pop();
+    }
+    let mut values = vec![case.input(&shape)];
+    let length = case.rng.usize(3..14);
+    while values.len() < length {
+        let recent = &values[values.len().saturating_sub(2)..];
+        let (x, other) = (*case.rng.choice(recent).unwrap(), *case.rng.choice(&values).unwrap());
+        // Choices that do not suit the shapes are refused by the builder, and drawn again.
+        values.extend(
+            extend(&mut case, x, other).ok().filter(|&y| case.b.ty(y).len() < MOST_ELEMENTS),
+        );
+    }
+    let outputs = [values[length - 1], values[length - 2], *case.rng.choice(&values).unwrap()];
+    case.finish(&outputs)
 }
 
 /// One more step from `x`. All are continuous, so that rounding cannot flip a result.
