@@ -12,6 +12,7 @@ mod op;
 mod pool;
 mod product;
 mod random;
+mod ranking;
 mod resize;
 mod tensor;
 

@@ -4,6 +4,7 @@ mod bias_before_norm;
 mod concat_tree;
 mod doubles;
 mod joined_conv;
+mod long_scans;
 mod normalization;
 mod powers;
 mod upsampled_conv;
@@ -27,7 +28,9 @@ pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
 
 /// Only the passes without which a graph might not fit a device.
 pub(crate) fn legalize(graph: &Graph) -> Result<Graph> {
-    rewrite(&rewrite(graph, doubles::narrow)?, concat_tree::split)
+    let graph = rewrite(graph, doubles::narrow)?;
+    let graph = rewrite(&graph, long_scans::split)?;
+    rewrite(&graph, concat_tree::split)
 }
 
 /// Rebuilds `graph`. `replace` sees each node with its operands already rebuilt, and may give a

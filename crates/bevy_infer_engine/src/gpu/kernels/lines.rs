@@ -1,19 +1,22 @@
-//! The kernels that work along whole lines of one axis: scan, scatter and sort.
+//! The kernels that work along whole lines of one axis: scan and sort, and what scatter shares.
 
 use minijinja::context;
 
 use super::{THREADS, launch_over};
 use crate::{
-    Result, Value,
+    Error, Result, Value,
     gpu::{
         plan::{Planner, fusion::Group, storage::Walk},
-        shader::{Body, Kernel, Shader, Term},
+        shader::{Body, Kernel, Shader},
     },
     graph::Binary,
 };
 
+/// The most trips of one thread's loop. Mesa's lavapipe ends a thread's loops after 65,535.
+pub const MOST_TRIPS: usize = 60_000;
+
 /// A thread's place: the statements that find it, and its coordinates.
-struct Line {
+pub struct Line {
     body: Body,
     at: Vec<String>,
     axis: usize,
@@ -21,35 +24,50 @@ struct Line {
 }
 
 impl Line {
-    fn new(shader: &mut Shader, walk: &Walk, axis: usize) -> Self {
+    pub fn new(shader: &mut Shader, walk: &Walk, axis: usize) -> Self {
         let mut body = Body::default();
         let at = shader.locate(&mut body, "step", walk);
         Self { body, at, axis, steps: shader.size(walk.len()) }
     }
 
-    fn at(&self, position: &str) -> Vec<String> {
+    /// The coordinate of the thread's own step along the line.
+    pub fn position(&self) -> &str {
+        &self.at[self.axis]
+    }
+
+    pub fn at(&self, position: &str) -> Vec<String> {
         let mut at = self.at.clone();
         at[self.axis] = position.into();
         at
     }
 
     /// Statements that read `value` at a position of the line into `name`.
-    fn read(&self, shader: &mut Shader, name: &str, value: Value, position: &str) -> String {
+    pub fn read(&self, shader: &mut Shader, name: &str, value: Value, position: &str) -> String {
         let mut body = Body::default();
         let element = shader.load(&mut body, value, None, &self.at(position)).lane(0);
         format!("{}let {name} = {element};", body.text)
     }
 
-    fn context(&self, extent: String) -> minijinja::Value {
-        context! { threads => THREADS, steps => self.steps, locate => self.body.text, extent }
+    pub fn context(&self) -> minijinja::Value {
+        context! { threads => THREADS, steps => self.steps, locate => self.body.text }
     }
 }
 
 /// One step for each line of the group's roots.
-fn walk_of_lines(planner: &Planner, group: &Group, axis: usize) -> Walk {
+pub fn walk_of_lines(planner: &Planner, group: &Group, axis: usize) -> Walk {
     let mut shape = planner.graph.ty(group.roots[0]).shape.clone();
     shape[axis] = 1;
     Walk::new(&shape, None)
+}
+
+/// The bound of a loop over a whole line.
+fn whole_line(shader: &mut Shader, extent: usize) -> Result<String> {
+    if extent > MOST_TRIPS {
+        return Err(Error::Limit(format!(
+            "it walks an axis of {extent} on the GPU, where {MOST_TRIPS} is the most"
+        )));
+    }
+    Ok(shader.size(extent))
 }
 
 pub fn scan(planner: &mut Planner, group: &Group, axis: usize, combine: Binary) -> Result<Kernel> {
@@ -60,48 +78,13 @@ pub fn scan(planner: &mut Planner, group: &Group, axis: usize, combine: Binary) 
     let line = Line::new(&mut shader, &walk, axis);
     shader.declare_store(group, None, None);
     let context = context! {
-        read_first => line.read(&mut shader, "first", node.operands[0], "0u"),
-        read_next => line.read(&mut shader, "next", node.operands[0], "i"),
-        combined => shader.binary(combine, node.ty.dtype, "total", "next"),
-        store => shader.call_store(group, &line.at("i"), &["total".into()]),
-        ..line.context(shader.size(node.ty.shape[axis]))
-    };
-    shader.finish(launch, context)
-}
-
-pub fn scatter(
-    planner: &mut Planner,
-    group: &Group,
-    axis: usize,
-    combine: Option<Binary>,
-) -> Result<Kernel> {
-    let (graph, root) = (planner.graph, group.roots[0]);
-    let node = graph.node(root);
-    let [data, indices, updates] = [0, 1, 2].map(|index| node.operands[index]);
-    let walk = walk_of_lines(planner, group, axis);
-    let launch = launch_over(planner, group, "scatter", &walk, Some(axis));
-    let mut shader = Shader::new(planner);
-    let line = Line::new(&mut shader, &walk, axis);
-    let storage = shader.allocate(root, None);
-
-    let (mut copy, mut apply) = (Body::default(), Body::default());
-    shader.write(&mut copy, storage, &node.ty, &line.at("i"), &Term::Scalar("original".into()));
-    let mut new = "update".to_owned();
-    if let Some(combine) = combine {
-        let old = shader.read(&mut apply, storage, &node.ty, &line.at("place")).lane(0);
-        new = shader.binary(combine, node.ty.dtype, &old, &new);
-    }
-    shader.write(&mut apply, storage, &node.ty, &line.at("place"), &Term::Scalar(new));
-    let context = context! {
-        read_original => line.read(&mut shader, "original", data, "i"),
-        read_index => line.read(&mut shader, "index", indices, "i"),
-        read_update => line.read(&mut shader, "update", updates, "i"),
-        place => shader.position("index", graph.ty(indices).dtype, node.ty.shape[axis]),
-        updates => shader.size(graph.ty(updates).shape[axis]),
-        copy => copy.text,
-        apply => apply.text,
-        ..line.context(shader.size(node.ty.shape[axis]))
-    };
+            read_first => line.read(&mut shader, "first", node.operands[0], "0u"),
+            read_next => line.read(&mut shader, "next", node.operands[0], "i"),
+            combined => shader.binary(combine, node.ty.dtype, "total", "next"),
+            store => shader.call_store(group, &line.at("i"), &["total".into()]),
+            extent => whole_line(&mut shader, node.ty.shape[axis])?,
+    ..line.context()
+        };
     shader.finish(launch, context)
 }
 
@@ -116,13 +99,14 @@ pub fn sort(planner: &mut Planner, group: &Group, axis: usize, descending: bool)
     let (a, b) = if descending { ("own", "other") } else { ("other", "own") };
     shader.declare_store(group, None, None);
     let context = context! {
-        position => line.at[axis],
-        read_own => line.read(&mut shader, "own", data, "position"),
-        read_other => line.read(&mut shader, "other", data, "i"),
-        is_ahead => shader.sorts_before(dtype, a, b),
-        is_behind => shader.sorts_before(dtype, b, a),
-        store => shader.call_store(group, &line.at("rank"), &["vec2(position, 0u)".into()]),
-        ..line.context(shader.size(node.ty.shape[axis]))
-    };
+            position => line.position(),
+            read_own => line.read(&mut shader, "own", data, "position"),
+            read_other => line.read(&mut shader, "other", data, "i"),
+            is_ahead => shader.sorts_before(dtype, a, b),
+            is_behind => shader.sorts_before(dtype, b, a),
+            store => shader.call_store(group, &line.at("rank"), &["vec2(position, 0u)".into()]),
+            extent => whole_line(&mut shader, node.ty.shape[axis])?,
+    ..line.context()
+        };
     shader.finish(launch, context)
 }

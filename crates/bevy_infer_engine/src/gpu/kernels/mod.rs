@@ -5,6 +5,7 @@ mod lines;
 mod map;
 mod product;
 mod reduce;
+mod scatter;
 
 pub use reduce::Partials;
 
@@ -27,9 +28,7 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
     match node.op {
         Op::Reduce { .. } if is_heavy(planner.graph, node) => reduce::generate(planner, group),
         Op::Scan { axis, combine } => lines::scan(planner, group, axis, combine).map(|k| vec![k]),
-        Op::Scatter { axis, combine } => {
-            lines::scatter(planner, group, axis, combine).map(|k| vec![k])
-        }
+        Op::Scatter { axis, combine } => scatter::generate(planner, group, axis, combine),
         Op::ArgSort { axis, descending } => {
             lines::sort(planner, group, axis, descending).map(|k| vec![k])
         }

@@ -3,7 +3,6 @@
 use super::{Operator, as_real, many, one};
 use crate::{
     Result, Value,
-    error::ensure,
     graph::{Binary, Reduction},
     onnx::{Call, axes, axis, product, size},
 };
@@ -23,7 +22,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMax", |c| arg_extreme(c, Reduction::ArgMax)),
     one("CumSum", |c| cumulative(c, Binary::Add, 0.0)),
     one("CumProd", |c| cumulative(c, Binary::Mul, 1.0)),
-    many("TopK", top_k),
+    many("TopK", top_k)
+        .note("on the GPU, `k` is at most 15,000 where the axis is longer than 60,000."),
     one("NegativeLogLikelihoodLoss", |c| likelihood_loss(c, c.arg(0)?)).in_f32(),
     many("SoftmaxCrossEntropyLoss", cross_entropy_loss).in_f32(),
 ];
@@ -103,9 +103,9 @@ fn top_k(c: &Call) -> Result<Vec<Value>> {
     let x = c.arg(0)?;
     let k = size(c.optional(1).map_or_else(|| c.required("k", Call::int), |k| c.number(k))?)?;
     let axis = c.axis_of(x, -1)?;
-    ensure!(k <= c.extent(x, axis)?, "{} has no top {k} along axis {axis}", c.ty(x));
+
     c.ignore("sorted");
-    let positions = c.slice(c.arg_sort(x, axis, c.flag("largest", true)?)?, axis, 0, k, 1)?;
+    let positions = c.top_k(x, axis, k, c.flag("largest", true)?)?;
     Ok(vec![c.gather(x, positions, axis)?, positions])
 }
 

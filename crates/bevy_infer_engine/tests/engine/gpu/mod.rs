@@ -5,6 +5,7 @@ mod custom;
 mod doubles;
 mod fusion;
 mod limits;
+mod long_lines;
 mod products;
 mod programs;
 mod random_graphs;
