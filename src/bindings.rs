@@ -62,6 +62,16 @@ pub enum Input {
     },
     /// Values from the CPU, uploaded when they change.
     Tensor(Tensor),
+    /// What an output was after the run before, kept on the GPU: a recurrent network's memory, or
+    /// the cells of an automaton. Bind that output as well to see the state.
+    State {
+        /// The output, which must have the input's type and shape.
+        output: String,
+        /// The state before a program's first run. Changing it starts over.
+        seed: Tensor,
+        /// Change this number to start over from the same seed.
+        resets: u32,
+    },
 }
 
 /// Where an output's values go.

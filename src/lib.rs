@@ -18,12 +18,14 @@
 //! | restyle what a camera sees | [`NeuralEffect`] |
 //! | run a model between textures or buffers every frame | [`Network`], [`TextureToTensor`], [`TensorToTexture`] |
 //! | feed or take other inputs and outputs by name | [`Bindings`] |
+//! | run less often, or within a time budget | [`Cadence`] |
 //! | ask a model one question | [`Inference`] |
 //! | add an operator that ONNX lacks | [`Operators`] |
 //! | see why nothing happens | [`NetworkState`] |
 //! | say how a model wants its pictures | [`ModelSettings`] |
 
 mod bindings;
+mod cadence;
 mod compiled;
 mod effect;
 mod error;
@@ -37,6 +39,7 @@ mod precision;
 mod render;
 mod settings;
 mod status;
+mod tensors;
 
 pub use bevy_infer_engine as engine;
 pub use bevy_infer_engine::{
@@ -44,6 +47,7 @@ pub use bevy_infer_engine::{
     gpu::{Precision, Tier},
 };
 pub use bindings::{Bindings, Input, Output};
+pub use cadence::Cadence;
 pub use effect::{EffectStage, NeuralEffect};
 pub use error::InferError;
 pub use inference::{Answered, Inference, Request, RequestId};
@@ -54,6 +58,7 @@ pub use outputs::Outputs;
 pub use precision::PrecisionReason;
 pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
 pub use status::{GpuTime, NetworkState, RunningProgram};
+pub use tensors::{TensorExt, Vector};
 
 use bevy::prelude::*;
 

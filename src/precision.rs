@@ -23,7 +23,7 @@ pub enum PrecisionReason {
     Pinned(Precision),
     /// Full, because some output is data rather than an sRGB picture.
     NotOnlyPictures,
-    /// Full, because the model cannot be tried on probe frames: an input is a buffer, or the
+    /// Full, because the model cannot be tried on probe frames: an input is a buffer or state, or the
     /// model does not take their size.
     NotProbed,
     /// Half if it matched full on a textured, a flat and a gradient frame.

@@ -48,7 +48,7 @@ pub struct RunningProgram {
     pub builds: u32,
 }
 
-/// The GPU time of a recent frame. Absent while nothing runs, and where the device has no
+/// The GPU time of a recent frame in which the network ran. Absent while nothing runs, and where the device has no
 /// timestamp queries.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

@@ -5,7 +5,9 @@ use super::{
     recipe::{InputShape, OutputKind, Recipe},
     surface::{Encoding, Surface},
 };
-use crate::{InferError, Input, Output, Resolution, Tensor, error::Result, picture::Picture};
+use crate::{
+    Cadence, InferError, Input, Output, Resolution, Tensor, error::Result, picture::Picture,
+};
 use bevy::{
     asset::UntypedAssetId,
     camera::NormalizedRenderTarget,
@@ -27,12 +29,14 @@ pub(super) enum Source {
     Picture(Surface),
     Buffer(Buffer),
     Tensor(Tensor),
+    State { output: String, seed: Tensor, resets: u32 },
 }
 
 pub(super) enum Sink {
     Picture(Surface),
     Buffer(Buffer),
     Tensor,
+    State,
 }
 
 pub(super) struct Frame {
@@ -69,7 +73,12 @@ impl GpuAssets<'_, '_> {
         let onnx = job.model.onnx();
         let mut frame = Frame {
             job: job.clone(),
-            recipe: Recipe { model: job.model.clone(), inputs: Vec::new(), outputs: Vec::new() },
+            recipe: Recipe {
+                model: job.model.clone(),
+                inputs: Vec::new(),
+                outputs: Vec::new(),
+                is_sliced: matches!(job.cadence, Cadence::Budget(_)),
+            },
             sources: Vec::new(),
             sinks: Vec::new(),
         };
@@ -92,6 +101,10 @@ impl GpuAssets<'_, '_> {
                     check_buffer(&buffer, BufferUsages::COPY_SRC, &ty, &port.name)?;
                     (InputShape::Buffer(ty), Source::Buffer(buffer))
                 }
+                End::Bound(Input::State { output, seed, resets }) => (
+                    InputShape::Buffer(seed.ty().clone()),
+                    Source::State { output: output.clone(), seed: seed.clone(), resets: *resets },
+                ),
                 End::Bound(Input::Tensor(tensor)) => {
                     (InputShape::Tensor(tensor.clone()), Source::Tensor(tensor.clone()))
                 }
@@ -102,17 +115,18 @@ impl GpuAssets<'_, '_> {
         for (index, end) in &job.outputs {
             let name = &onnx.outputs()[*index].name;
             let sink = match end {
-                End::Camera(camera) => Sink::Picture(self.camera(camera)?),
-                End::Bound(Output::Texture(texture)) => {
+                Some(End::Camera(camera)) => Sink::Picture(self.camera(camera)?),
+                Some(End::Bound(Output::Texture(texture))) => {
                     Sink::Picture(Surface::target(self.image(&texture.image)?, name)?)
                 }
-                End::Bound(Output::Buffer(buffer)) => Sink::Buffer(self.buffer(buffer)?),
-                End::Bound(Output::Tensor) => Sink::Tensor,
+                Some(End::Bound(Output::Buffer(buffer))) => Sink::Buffer(self.buffer(buffer)?),
+                Some(End::Bound(Output::Tensor)) => Sink::Tensor,
+                None => Sink::State,
             };
             let kind = match &sink {
                 Sink::Picture(surface) if surface.encoding == Encoding::Data => OutputKind::Map,
                 Sink::Picture(_) => OutputKind::Color,
-                Sink::Buffer(_) => OutputKind::Buffer,
+                Sink::Buffer(_) | Sink::State => OutputKind::Buffer,
                 Sink::Tensor => OutputKind::Tensor,
             };
             frame.recipe.outputs.push((name.clone(), kind));

@@ -1,7 +1,7 @@
 //! What an entity's components ask for, with every name checked against the model.
 
 use crate::{
-    Bindings, EffectStage, InferError, Input, Network, NeuralEffect, NeuralModel, Output,
+    Bindings, Cadence, EffectStage, InferError, Input, Network, NeuralEffect, NeuralModel, Output,
     Resolution, TensorToTexture, TextureToTensor,
     error::Result,
     model::{Models, position},
@@ -22,6 +22,7 @@ pub(super) struct JobComponents {
     target: Option<&'static TensorToTexture>,
     effect: Option<&'static NeuralEffect>,
     bindings: Option<&'static Bindings>,
+    cadence: Option<&'static Cadence>,
     view: Option<&'static RenderEntity>,
     is_camera: Has<Camera>,
     is_hdr: Has<Hdr>,
@@ -55,10 +56,12 @@ pub(super) struct Job {
     pub asset: AssetId<NeuralModel>,
     pub model: NeuralModel,
     pub camera: Option<CameraEffect>,
+    pub cadence: Cadence,
     /// Every input, in the model's order.
     pub inputs: Vec<End<Input>>,
-    /// The outputs that are wanted, with their positions in the model.
-    pub outputs: Vec<(usize, End<Output>)>,
+    /// The outputs that are wanted, with their positions in the model. One with no end is only
+    /// wanted as state.
+    pub outputs: Vec<(usize, Option<End<Output>>)>,
 }
 
 impl JobComponentsItem<'_, '_> {
@@ -90,13 +93,22 @@ impl JobComponentsItem<'_, '_> {
         });
         let unnamed = camera.map(End::Camera).or(target);
         let outputs = connect(model.onnx().outputs(), &bindings.outputs, unnamed, "output")?;
+        let mut states = Vec::new();
+        for input in bindings.inputs.values() {
+            if let Input::State { output, .. } = input {
+                states.push(position(model.onnx().outputs(), output, "output")?);
+            }
+        }
         let outputs = outputs.into_iter().enumerate();
         let job = Job {
             asset,
             model: model.clone(),
             camera,
             inputs: inputs.collect::<Result<_>>()?,
-            outputs: outputs.filter_map(|(index, end)| Some((index, end?))).collect(),
+            outputs: outputs
+                .filter(|(index, end)| end.is_some() || states.contains(index))
+                .collect(),
+            cadence: self.cadence.copied().unwrap_or_default(),
         };
         if job.outputs.is_empty() {
             return refuse("no output is bound: add a TensorToTexture or Bindings");
@@ -135,13 +147,13 @@ impl Job {
         self.inputs.iter().filter_map(|end| match end {
             End::Bound(Input::Texture(texture)) => Some(texture.image.id().untyped()),
             End::Bound(Input::Buffer { buffer, .. }) => Some(buffer.id().untyped()),
-            End::Bound(Input::Tensor(_)) | End::Camera(_) => None,
+            End::Bound(Input::Tensor(_) | Input::State { .. }) | End::Camera(_) => None,
         })
     }
 
     /// The images and buffers that it writes.
     pub fn writes(&self) -> impl Iterator<Item = UntypedAssetId> {
-        self.outputs.iter().filter_map(|(_, end)| match end {
+        self.outputs.iter().filter_map(|(_, end)| match end.as_ref()? {
             End::Bound(Output::Texture(texture)) => Some(texture.image.id().untyped()),
             End::Bound(Output::Buffer(buffer)) => Some(buffer.id().untyped()),
             End::Bound(Output::Tensor) | End::Camera(_) => None,

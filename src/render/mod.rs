@@ -8,6 +8,7 @@ mod conversion;
 mod frame;
 mod job;
 mod order;
+mod pace;
 mod pass;
 mod pipelines;
 mod recipe;

@@ -4,19 +4,20 @@ use super::{
     conversion::{Conversion, Parameters},
     frame::{Frame, Sink, Source, check_buffer},
     job::{CameraEffect, Job},
+    pace::{Pace, Work},
     pipelines::{Converter, Pipeline},
     recipe::{Built, InputShape, OutputKind, Recipe},
     surface::{Surface, TexelKind},
     timer::Timer,
 };
-use crate::{GpuTime, Outputs, Precision, Tensor, error::Result};
+use crate::{GpuTime, InferError, Outputs, Precision, Tensor, error::Result, picture::Picture};
 use bevy::render::{
     diagnostic::RecordDiagnostics,
     render_resource::{Buffer, ComputePipeline, RenderPipeline, TextureView},
     renderer::RenderContext,
     view::ViewTarget,
 };
-use bevy_infer_engine::gpu::{Gpu, Readback, byte_size};
+use bevy_infer_engine::gpu::{Gpu, Program, Readback, byte_size};
 use wgpu::BufferUsages;
 
 pub(super) struct Pass {
@@ -27,14 +28,16 @@ pub(super) struct Pass {
     /// By input and by output, for those that are pictures.
     to_tensor: Vec<Option<Conversion>>,
     to_texture: Vec<Option<Conversion>>,
-    /// By input, the tensor that is in its buffer.
-    uploaded: Vec<Option<Tensor>>,
+    /// By output, a copy of a picture to show while the next one is half made.
+    held: Vec<Option<wgpu::Buffer>>,
+    /// By input, the tensor last written to its buffer, with a state's count of resets.
+    uploaded: Vec<Option<(Tensor, u32)>>,
     /// For the outputs that go to the CPU, and for half precision's overflow flag.
     readback: Option<Readback>,
     /// Whether a first run has come back without an overflow.
     has_answered: bool,
     timer: Option<Timer>,
-    runs: u64,
+    pace: Pace,
     /// This frame's work, if it can run.
     steps: Option<Steps>,
 }
@@ -43,8 +46,11 @@ pub(super) struct Pass {
 /// texture view of `None` stands for the camera's.
 #[derive(Default)]
 struct Steps {
+    work: Option<Work>,
     copies_in: Vec<(usize, Buffer)>,
     reads: Vec<(usize, Pipeline<ComputePipeline>, Option<TextureView>)>,
+    /// From an output to an input.
+    states: Vec<(usize, usize)>,
     draws: Vec<Draw>,
     copies_out: Vec<(usize, Buffer)>,
 }
@@ -67,8 +73,20 @@ impl Pass {
             }
             _ => None,
         });
+        let hold = |(index, picture): (usize, &Option<Picture>)| {
+            (picture.is_some() && recipe.is_sliced).then(|| {
+                gpu.device().create_buffer(&wgpu::BufferDescriptor {
+                    label: Some("last_whole_picture"),
+                    size: program.output_buffer(index).size(),
+                    usage: BufferUsages::STORAGE | BufferUsages::COPY_DST,
+                    mapped_at_creation: false,
+                })
+            })
+        };
+        let held: Vec<_> = built.output_pictures.iter().enumerate().map(hold).collect();
         let to_texture = built.output_pictures.iter().enumerate().map(|(index, picture)| {
-            Some(Conversion::new(gpu, picture.as_ref()?, program.output_buffer(index)))
+            let shown = held[index].as_ref().unwrap_or(program.output_buffer(index));
+            Some(Conversion::new(gpu, picture.as_ref()?, shown))
         });
         let read_back: Vec<_> = tensor_outputs(&built.recipe).map(|(index, _)| index).collect();
         let may_overflow = built.reason.precision() == Precision::Half;
@@ -82,7 +100,8 @@ impl Pass {
                 .then(|| program.readback_of(&read_back)),
             has_answered: false,
             timer: Timer::new(gpu),
-            runs: 0,
+            pace: Pace::new(built.costs.clone()),
+            held,
             steps: None,
             built,
         }
@@ -92,31 +111,92 @@ impl Pass {
     /// until a first run is known to have been good.
     pub fn prepare(&mut self, frame: Frame, converter: &mut Converter) -> Result<bool> {
         self.pause();
+        let is_idle = self.readback.as_ref().is_none_or(Readback::is_idle);
+        let work = self.pace.plan(frame.job.cadence, is_idle);
+        if self.built.is_random && work.as_ref().is_some_and(|work| work.repeats > 1) {
+            let why = "the model has random operators, whose numbers would be the same in all \
+                       steps of a frame: run one step a frame, or pass the noise in as state";
+            return Err(InferError::Binding(why.into()));
+        }
+        let mut steps = Steps { work, ..Default::default() };
+        if !self.prepare_inputs(&frame, converter, &mut steps)?
+            || !self.prepare_outputs(&frame, converter, &mut steps)?
+        {
+            return Ok(false);
+        }
+        (self.job, self.recipe, self.steps) = (frame.job, frame.recipe, Some(steps));
+        Ok(self.has_answered || self.readback.is_none() || self.running().is_none())
+    }
+
+    fn prepare_inputs(
+        &mut self,
+        frame: &Frame,
+        converter: &mut Converter,
+        steps: &mut Steps,
+    ) -> Result<bool> {
         let program = &self.built.compiled.program;
-        let view = |surface: &Surface| surface.texture.as_ref().map(|(_, view)| view.clone());
-        let mut steps = Steps::default();
+        let starts = steps.work.as_ref().is_some_and(|work| work.starts);
+        if starts {
+            program.set_seed(self.pace.runs);
+        }
         for (index, source) in frame.sources.iter().enumerate() {
+            let mut upload = |tensor: &Tensor, resets: u32| -> Result<()> {
+                let wanted = Some((tensor.clone(), resets));
+                if starts && self.uploaded[index] != wanted {
+                    program.write_input(index, tensor)?;
+                    self.uploaded[index] = wanted;
+                }
+                Ok(())
+            };
             match (source, &mut self.to_tensor[index]) {
-                (Source::Picture(surface), Some(conversion)) => {
+                (Source::Picture(surface), Some(conversion)) if starts => {
                     let Some(pipeline) = converter.reader(surface) else { return Ok(false) };
                     conversion.update(Parameters::new(&conversion.picture, surface));
-                    steps.reads.push((index, pipeline, view(surface)));
+                    steps.reads.push((index, pipeline, surface.view()));
                 }
-                (Source::Buffer(buffer), _) => steps.copies_in.push((index, buffer.clone())),
-                (Source::Tensor(tensor), _) if self.uploaded[index].as_ref() != Some(tensor) => {
-                    program.write_input(index, tensor)?;
-                    self.uploaded[index] = Some(tensor.clone());
+                (Source::Buffer(buffer), _) if starts => {
+                    steps.copies_in.push((index, buffer.clone()));
+                    self.uploaded[index] = None;
+                }
+                (Source::Tensor(tensor), _) => upload(tensor, 0)?,
+                (Source::State { output, seed, resets }, _) => {
+                    let outputs = &frame.recipe.outputs;
+                    let from = outputs.iter().position(|(name, _)| name == output);
+                    let from = from.expect("a job computes the outputs that are state");
+                    let (made, taken) = (program.output_type(from), seed.ty());
+                    if made != taken {
+                        let why = format!(
+                            "the output {output:?} is {made}, so it cannot be the next state of {taken}"
+                        );
+                        return Err(InferError::Binding(why));
+                    }
+                    upload(seed, *resets)?;
+                    steps.states.push((from, index));
                 }
                 _ => {}
             }
         }
+        Ok(true)
+    }
+
+    fn prepare_outputs(
+        &mut self,
+        frame: &Frame,
+        converter: &mut Converter,
+        steps: &mut Steps,
+    ) -> Result<bool> {
+        let program = &self.built.compiled.program;
+        let finishes = steps.work.as_ref().is_some_and(|work| work.finishes);
         let first_source = frame.sources.iter().find_map(|source| match source {
             Source::Picture(surface) => Some(surface),
             _ => None,
         });
         for (index, sink) in frame.sinks.iter().enumerate() {
             match (sink, &mut self.to_texture[index]) {
-                (Sink::Picture(surface), Some(conversion)) => {
+                // A texture keeps the last result by itself, and a camera does not.
+                (Sink::Picture(surface), Some(conversion))
+                    if finishes || surface.texture.is_none() =>
+                {
                     let mut parameters = Parameters::new(&conversion.picture, surface);
                     let has_alpha = conversion.picture.channels.count() == 4;
                     let in_place = first_source.is_some_and(|first| first.is_same_texture(surface));
@@ -127,28 +207,25 @@ impl Pass {
                         }
                         _ => first_source
                             .filter(|first| first.kind == TexelKind::Float && !in_place)
-                            .and_then(view)
+                            .and_then(Surface::view)
                             .or_else(|| Some(converter.opaque())),
                     };
                     let Some(pipeline) = converter.writer(surface, in_place && !has_alpha) else {
                         return Ok(false);
                     };
                     conversion.update(parameters);
-                    let target = view(surface);
+                    let target = surface.view();
                     steps.draws.push(Draw { output: index, pipeline, under, target, in_place });
                 }
                 (Sink::Buffer(buffer), _) => {
                     let (name, ty) = (&frame.recipe.outputs[index].0, program.output_type(index));
                     check_buffer(buffer, BufferUsages::COPY_DST, ty, name)?;
-                    steps.copies_out.push((index, buffer.clone()));
+                    steps.copies_out.extend(finishes.then(|| (index, buffer.clone())));
                 }
                 _ => {}
             }
         }
-        self.runs += 1;
-        program.set_seed(self.runs);
-        (self.job, self.recipe, self.steps) = (frame.job, frame.recipe, Some(steps));
-        Ok(self.has_answered || self.readback.is_none() || self.running().is_none())
+        Ok(true)
     }
 
     pub fn pause(&mut self) {
@@ -172,7 +249,8 @@ impl Pass {
         let diagnostics = diagnostics.as_deref();
         let encoder = context.command_encoder();
         let span = diagnostics.time_span(encoder, "neural_network");
-        let timer = self.timer.as_ref().filter(|timer| timer.is_idle());
+        let timer = self.timer.as_ref().filter(|timer| timer.is_idle() && steps.work.is_some());
+        let is_timed = timer.is_some();
 
         for (index, buffer) in &steps.copies_in {
             let bytes = byte_size(program.input_type(*index));
@@ -191,7 +269,21 @@ impl Pass {
         }
         drop(compute);
 
-        program.record(encoder, timer.map(Timer::network));
+        let finishes = steps.work.as_ref().is_some_and(|work| work.finishes);
+        if let Some(Work { dispatches, repeats, .. }) = &steps.work {
+            for step in 1..=*repeats {
+                let stamps = timer.and_then(|timer| timer.network(step == 1, step == *repeats));
+                program.record_range(encoder, dispatches.clone(), stamps);
+                for &(output, input) in steps.states.iter().filter(|_| finishes) {
+                    copy_output(encoder, program, output, program.input_buffer(input));
+                }
+            }
+        }
+        for (index, held) in self.held.iter().enumerate().filter(|_| finishes) {
+            if let Some(held) = held {
+                copy_output(encoder, program, index, held);
+            }
+        }
 
         for (position, draw) in steps.draws.iter().enumerate() {
             let views = draw.under.as_ref().or(plain).zip(draw.target.as_ref().or(styled));
@@ -220,17 +312,19 @@ impl Pass {
             conversion.draw(&device, &mut render, &draw.pipeline, under);
         }
         for (index, buffer) in &steps.copies_out {
-            let bytes = byte_size(program.output_type(*index));
-            encoder.copy_buffer_to_buffer(program.output_buffer(*index), 0, buffer, 0, bytes);
+            copy_output(encoder, program, *index, buffer);
         }
         span.end(encoder);
 
-        if let Some(readback) = self.readback.as_mut().filter(|readback| readback.is_idle()) {
+        if let Some(readback) =
+            self.readback.as_mut().filter(|readback| finishes && readback.is_idle())
+        {
             readback.request(encoder);
         }
-        if let Some(timer) = self.timer.as_mut().filter(|timer| timer.is_idle()) {
+        if let Some(timer) = self.timer.as_mut().filter(|_| is_timed) {
             timer.request(encoder, !steps.draws.is_empty());
         }
+        self.pace.advance(self.job.cadence, steps.work.as_ref());
     }
 
     /// The outputs that have reached the CPU since the last call, or news of an overflow.
@@ -253,6 +347,16 @@ impl Pass {
     pub fn time(&self) -> Option<GpuTime> {
         self.running().and(self.timer.as_ref()?.latest)
     }
+}
+
+fn copy_output(
+    encoder: &mut wgpu::CommandEncoder,
+    program: &Program,
+    index: usize,
+    to: &wgpu::Buffer,
+) {
+    let bytes = byte_size(program.output_type(index));
+    encoder.copy_buffer_to_buffer(program.output_buffer(index), 0, to, 0, bytes);
 }
 
 /// The numbers and names of the outputs that go to the CPU.

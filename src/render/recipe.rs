@@ -7,13 +7,16 @@ use crate::{
     picture::{ALIGNMENTS, Picture},
     precision::{PROBE_SIZE, Pattern, paint, probe},
 };
-use bevy_infer_engine::{Argument, Error, Graph, TensorType, gpu::Gpu};
+use bevy_infer_engine::{Argument, Error, Graph, TensorType, gpu::Gpu, graph::Op};
+use std::time::Duration;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Recipe {
     pub model: NeuralModel,
     pub inputs: Vec<InputShape>,
     pub outputs: Vec<(String, OutputKind)>,
+    /// Whether runs are spread over frames.
+    pub is_sliced: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -50,6 +53,9 @@ pub(super) struct Built {
     pub compiled: Compiled,
     pub output_pictures: Vec<Option<Picture>>,
     pub reason: PrecisionReason,
+    /// Of each dispatch. Measured only if runs are spread over frames.
+    pub costs: Vec<Duration>,
+    pub is_random: bool,
 }
 
 /// A recipe's graph.
@@ -76,12 +82,28 @@ impl Recipe {
         };
         let arguments = recipe.arguments();
         let compiled = Compiled::new(gpu, &self.model, &arguments, &graph, reason.precision())?;
-        Ok(Built { recipe, compiled, output_pictures, reason })
+        let costs = if self.is_sliced {
+            // A first run also pays for cold caches and, on some drivers, for compiling.
+            compiled.program.profile()?;
+            compiled
+                .program
+                .profile()?
+                .into_iter()
+                .map(|ms| Duration::from_secs_f64(ms / 1e3))
+                .collect()
+        } else {
+            vec![Duration::ZERO; compiled.program.dispatch_count()]
+        };
+        let is_random = graph.values().any(|value| matches!(graph.node(value).op, Op::Seed));
+        Ok(Built { recipe, compiled, output_pictures, reason, costs, is_random })
     }
 
     /// How this recipe fits `wanted`, given which tensors can stand in for its own.
     pub fn fit(&self, wanted: &Self, takes: impl Fn(usize, &Tensor, &Tensor) -> bool) -> Fit {
-        if self.model != wanted.model || self.outputs != wanted.outputs {
+        if self.model != wanted.model
+            || self.outputs != wanted.outputs
+            || self.is_sliced != wanted.is_sliced
+        {
             return Fit::None;
         }
         let inputs = self.inputs.iter().zip(&wanted.inputs).enumerate();

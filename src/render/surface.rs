@@ -135,6 +135,10 @@ impl Surface {
         }
     }
 
+    pub fn view(&self) -> Option<TextureView> {
+        self.texture.as_ref().map(|(_, view)| view.clone())
+    }
+
     pub fn is_same_texture(&self, other: &Self) -> bool {
         matches!((&self.texture, &other.texture), (Some((a, _)), Some((b, _))) if a == b)
     }

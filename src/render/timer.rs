@@ -58,12 +58,13 @@ impl Timer {
         }
     }
 
-    pub fn network(&self) -> ComputePassTimestampWrites<'_> {
-        ComputePassTimestampWrites {
+    /// The stamps for one of a frame's runs of the network.
+    pub fn network(&self, is_first: bool, is_last: bool) -> Option<ComputePassTimestampWrites<'_>> {
+        (is_first || is_last).then_some(ComputePassTimestampWrites {
             query_set: &self.queries,
-            beginning_of_pass_write_index: Some(NETWORK_START),
-            end_of_pass_write_index: Some(NETWORK_END),
-        }
+            beginning_of_pass_write_index: is_first.then_some(NETWORK_START),
+            end_of_pass_write_index: is_last.then_some(NETWORK_END),
+        })
     }
 
     pub fn last_draw(&self) -> RenderPassTimestampWrites<'_> {

@@ -14,7 +14,7 @@ use bevy::{
     core_pipeline::tonemapping::{DebandDither, Tonemapping},
     post_process::bloom::Bloom,
     prelude::*,
-    render::{RenderApp, render_resource::TextureFormat, renderer::RenderInstance},
+    render::render_resource::TextureFormat,
 };
 use bevy_infer::*;
 use image::RgbaImage;
@@ -241,31 +241,42 @@ fn a_network_reads_a_render_target_in_the_frame_that_it_is_rendered() {
 #[test]
 fn an_effect_is_timed_holds_steady_and_leaves_nothing_behind() {
     let mut scene = Scene::new(Camera2d);
-    let objects = |scene: &mut Scene| {
-        scene.game.frames(8);
-        let hub = scene
-            .game
-            .sub_app(RenderApp)
-            .world()
-            .resource::<RenderInstance>()
-            .generate_report()
-            .unwrap()
-            .hub;
-        [hub.buffers, hub.bind_groups, hub.query_sets].map(|report| report.num_kept_from_user)
-    };
-    let before = objects(&mut scene);
+    let before = scene.game.gpu_objects();
     let model = scene.game.model(&models::magnify(1.0));
     scene.apply(NeuralEffect::new(model));
-    let running = objects(&mut scene);
+    let running = scene.game.gpu_objects();
     assert!(running[0] > before[0]);
-    assert_eq!(objects(&mut scene), running);
+    assert_eq!(scene.game.gpu_objects(), running);
     let time = scene.game.get::<GpuTime>(scene.camera);
     assert!(!time.network.is_zero() && time.network < time.total);
 
     scene.game.world_mut().entity_mut(scene.camera).remove::<NeuralEffect>();
-    assert_eq!(objects(&mut scene), before);
+    assert_eq!(scene.game.gpu_objects(), before);
     assert_within(0, &scene.pixels(), &scene.plain);
     assert!(scene.game.world().get::<NetworkState>(scene.camera).is_none());
+}
+
+#[test]
+fn within_a_budget_the_camera_shows_only_whole_results() {
+    let mut scene = Scene::new(Camera2d);
+    scene.game.world_mut().entity_mut(scene.camera).insert(Cadence::Budget(default()));
+    let model = scene.game.model(&models::magnify(1.0));
+    scene.apply(NeuralEffect::new(model));
+    let old = scene.pixels();
+    assert_within(1, &old, &scene.plain);
+
+    scene.game.insert_resource(ClearColor(Color::WHITE));
+    let frames: Vec<_> = (0..24).map(|_| scene.next_frame()).collect();
+    let waited = frames.iter().take_while(|&frame| *frame == old).count();
+    assert!((2..24).contains(&waited), "{waited} frames");
+    assert_eq!(frames[waited][(0, 0)].0, [255; 4]);
+    assert!(frames[waited..].iter().all(|frame| *frame == frames[waited]));
+
+    *scene.game.edit::<Cadence>(scene.camera) = Cadence::Budget(std::time::Duration::MAX);
+    scene.game.frames(1);
+    scene.game.insert_resource(ClearColor(Color::BLACK));
+    assert_eq!(scene.next_frame()[(0, 0)].0, [0, 0, 0, 255]);
+    assert_eq!(scene.game.ready(scene.camera).builds, 1);
 }
 
 #[test]

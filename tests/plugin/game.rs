@@ -10,6 +10,7 @@ use bevy::{
     render::{
         RenderApp,
         render_resource::{PipelineCache, TextureDimension, TextureFormat},
+        renderer::RenderInstance,
     },
 };
 use bevy_infer::{
@@ -89,6 +90,14 @@ impl Game {
         let message = common::run_until_ready(self, entity).unwrap_err().to_string();
         assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks {words:?}");
         self.frames(1);
+    }
+
+    /// How many buffers, bind groups and query sets the app holds, once it has come to rest.
+    pub fn gpu_objects(&mut self) -> [usize; 3] {
+        self.frames(8);
+        let instance = self.sub_app(RenderApp).world().resource::<RenderInstance>();
+        let hub = instance.generate_report().unwrap().hub;
+        [hub.buffers, hub.bind_groups, hub.query_sets].map(|report| report.num_kept_from_user)
     }
 
     pub fn spawn(&mut self, bundle: impl Bundle) -> Entity {

@@ -1,12 +1,14 @@
 //! The plugin, run headless on a real adapter and judged by the pixels and tensors that come out.
 
 mod bindings;
+mod cadence;
 mod camera;
 #[path = "../../examples/common/mod.rs"]
 #[expect(dead_code, reason = "the examples use the rest")]
 mod common;
 mod game;
 mod inference;
+mod lifetimes;
 mod loading;
 mod models;
 mod operators;

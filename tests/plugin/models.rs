@@ -45,6 +45,24 @@ pub fn positives() -> Onnx {
     onnx.node("Greater", &["x", "zero"], "keep").node("Compress", &["x", "keep"], "y").output("y")
 }
 
+/// One step of Conway's Game of Life, with dead cells beyond the edges.
+pub fn life() -> Onnx {
+    Onnx::default()
+        .input("x", &[1, 1, FREE, FREE])
+        .weight("neighbours", &[1, 1, 3, 3], &[2.0, 2.0, 2.0, 2.0, 1.0, 2.0, 2.0, 2.0, 2.0])
+        .node("Conv", &["x", "neighbours"], "score")
+        .ints("pads", &[1; 4])
+        // A cell lives on a score of 5, 6 or 7.
+        .weight("six", &[], &[6.0])
+        .weight("two", &[], &[2.0])
+        .node("Sub", &["score", "six"], "offset")
+        .node("Abs", &["offset"], "distance")
+        .node("Sub", &["two", "distance"], "margin")
+        .node("Relu", &["margin"], "alive")
+        .node("Sign", &["alive"], "y")
+        .output("y")
+}
+
 /// Averages a picture with its own 8x8 blocks, so it takes only multiples of 8.
 pub fn skip_connection() -> Onnx {
     Onnx::default()
