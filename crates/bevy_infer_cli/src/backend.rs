@@ -131,7 +131,11 @@ fn execute(
     inputs: &[Tensor],
     seed: u64,
 ) -> Result<Vec<Tensor>> {
-    let Some(program) = program else { return cpu::evaluate(graph, inputs, seed) };
+    let Some(program) = program else {
+        let mut program = cpu::Program::new(graph)?;
+        program.set_seed(seed);
+        return program.run(inputs);
+    };
     program.set_seed(seed);
     program.run(inputs)
 }

@@ -123,9 +123,9 @@ fn median_ms(mut round: impl FnMut(usize) -> Result<()>) -> Result<f64> {
 }
 
 fn on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Report> {
-    let ms = median_ms(|runs| {
-        Ok((0..runs).try_for_each(|_| cpu::evaluate(graph, inputs, 0).map(drop))?)
-    })?;
+    let mut program = cpu::Program::new(graph)?;
+    program.run(inputs)?;
+    let ms = median_ms(|runs| Ok((0..runs).try_for_each(|_| program.execute())?))?;
     Ok(Report { device: "the CPU".into(), ms, ..Report::default() })
 }
 

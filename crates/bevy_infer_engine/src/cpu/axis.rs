@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{
     movement::index_offsets,
     number::{Number, narrow, widen},
-    walk::{Layout, Row, for_each_row},
+    walk::{Layout, Row, for_each_row, list_rows},
 };
 use crate::{
     Result, Tensor, TensorType,
@@ -64,6 +64,32 @@ impl<T: Number> Group<'_, T> {
     }
 }
 
+/// Where the elements of each result of a reduction lie.
+pub(super) struct Groups {
+    rows: Vec<Row>,
+    origins: Vec<Row>,
+}
+
+impl Groups {
+    pub fn new(layout: &Layout, axes: &[usize], ty: &TensorType) -> Self {
+        let mut group_shape = vec![1; ty.rank()];
+        axes.iter().for_each(|&axis| group_shape[axis] = layout.shape[axis]);
+        let rows = list_rows(&group_shape, [&Layout { start: 0, ..layout.clone() }]);
+        Self {
+            rows: rows.into_flattened(),
+            origins: list_rows(&ty.shape, [layout]).into_flattened(),
+        }
+    }
+
+    pub fn reduce<T: Number>(&self, kind: Reduction, data: &[T], result: &mut [T::Wide]) {
+        for (origins, result) in self.origins.iter().zip(result.chunks_mut(self.origins[0].len)) {
+            for (i, result) in result.iter_mut().enumerate() {
+                *result = Group { data, rows: &self.rows, origin: origins.at(i) }.reduce(kind);
+            }
+        }
+    }
+}
+
 /// Reduces `x` as it is seen through `layout`.
 pub(super) fn reduce<T: Number>(
     kind: Reduction,
@@ -72,24 +98,13 @@ pub(super) fn reduce<T: Number>(
     axes: &[usize],
     ty: &TensorType,
 ) -> Result<Tensor> {
-    let data = widen::<T>(x);
-    let mut group_shape = vec![1; ty.rank()];
-    axes.iter().for_each(|&axis| group_shape[axis] = layout.shape[axis]);
-    let mut rows = Vec::new();
-    for_each_row(&group_shape, [&Layout { start: 0, ..layout.clone() }], &mut |[row]| {
-        rows.push(row)
-    });
-
-    let mut result = Vec::with_capacity(ty.len());
-    for_each_row(&ty.shape, [layout], &mut |[origins]| {
-        let group = |i| Group { data: &data, rows: &rows, origin: origins.at(i) };
-        result.extend((0..origins.len).map(|i| group(i).reduce(kind)));
-    });
+    let mut result = vec![T::Wide::default(); ty.len()];
+    Groups::new(layout, axes, ty).reduce(kind, &widen::<T>(x), &mut result);
     narrow(result, ty)
 }
 
 /// Every line of elements along `axis`.
-fn lanes(shape: &[usize], axis: usize) -> impl Iterator<Item = Row> {
+pub(super) fn lanes(shape: &[usize], axis: usize) -> impl Iterator<Item = Row> {
     let (len, stride) = (shape[axis], strides(shape)[axis]);
     (0..shape.iter().product::<usize>() / len).map(move |lane| {
         let start = lane / stride * stride * len + lane % stride;
@@ -97,13 +112,15 @@ fn lanes(shape: &[usize], axis: usize) -> impl Iterator<Item = Row> {
     })
 }
 
+pub(super) fn scan_lane<T: Number>(data: &mut [T], lane: Row, combine: Binary) {
+    for i in 1..lane.len {
+        data[lane.at(i)] = T::binary(combine, data[lane.at(i - 1)], data[lane.at(i)]);
+    }
+}
+
 pub(super) fn scan<T: Number>(x: &Tensor, axis: usize, combine: Binary) -> Result<Tensor> {
     let mut data = x.to_vec::<T::Wide>();
-    for lane in lanes(x.shape(), axis) {
-        for i in 1..lane.len {
-            data[lane.at(i)] = T::Wide::binary(combine, data[lane.at(i - 1)], data[lane.at(i)]);
-        }
-    }
+    lanes(x.shape(), axis).for_each(|lane| scan_lane(&mut data, lane, combine));
     narrow(data, x.ty())
 }
 

@@ -1,13 +1,16 @@
-//! Evaluates primitives on the CPU: the constant folder, the tests' oracle and the CPU backend.
+//! Evaluates primitives on the CPU: [`evaluate`] runs a graph once, and is the tests' oracle; a
+//! [`Program`] runs it many times.
 
 mod axis;
 mod elementwise;
 mod movement;
 mod number;
 mod product;
+mod program;
 mod walk;
 
 use number::with_number;
+pub use program::Program;
 use walk::Layout;
 
 use crate::{

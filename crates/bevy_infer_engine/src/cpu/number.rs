@@ -44,7 +44,7 @@ pub(super) struct Product {
 }
 
 /// The builder lets a function through only for the types that it applies to.
-pub(super) trait Number: Element + Default + PartialOrd {
+pub(super) trait Number: Element + bytemuck::Pod + Default + PartialOrd {
     /// What sums and products accumulate in.
     type Wide: Number;
     fn unary(op: Unary, x: Self) -> Self;

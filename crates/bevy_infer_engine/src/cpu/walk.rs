@@ -85,6 +85,13 @@ pub(super) fn for_each_row<const N: usize>(
     });
 }
 
+/// All that [`for_each_row`] visits. The rows are of one length.
+pub(super) fn list_rows<const N: usize>(shape: &[usize], layouts: [&Layout; N]) -> Vec<[Row; N]> {
+    let mut list = Vec::new();
+    for_each_row(shape, layouts, &mut |rows| list.push(rows));
+    list
+}
+
 /// Visits the coordinates of a shape that is not empty.
 pub(super) fn for_each_position(shape: &[usize], visit: &mut dyn FnMut(&[usize])) {
     let mut position = vec![0; shape.len()];

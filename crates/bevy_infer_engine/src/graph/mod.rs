@@ -1,6 +1,7 @@
 //! Networks as primitives over concrete shapes, and the [`Builder`] that makes them.
 
 mod axes;
+mod batch;
 mod builder;
 mod custom;
 mod dtype;

@@ -2,5 +2,6 @@
 
 mod builder;
 mod cpu;
+mod cpu_program;
 mod gpu;
 mod onnx;

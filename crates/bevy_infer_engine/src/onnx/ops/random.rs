@@ -2,8 +2,8 @@
 
 use super::{Operator, many, one};
 use crate::{
-    DType, Result, TensorType, Value,
-    graph::Binary,
+    DType, Model, Result, TensorType, Value,
+    graph::{Binary, Reduction},
     onnx::{Call, limits::check_rank, sizes},
 };
 
@@ -18,6 +18,26 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Multinomial", multinomial),
     many("Dropout", dropout).note("passes its input through, unless `training_mode` is true."),
 ];
+
+impl Model {
+    /// The model with a normal draw replaced by its mean, and `Multinomial` by the likeliest class.
+    #[must_use]
+    pub fn without_sampling(self) -> Self {
+        let mean = |c: &Call, ty: TensorType| {
+            ["scale", "seed"].into_iter().for_each(|name| c.ignore(name));
+            Ok(vec![c.full(&ty, c.float_or("mean", 0.0)?)?])
+        };
+        self.with_operator("RandomNormal", move |c| mean(c, declared_type(c)?))
+            .with_operator("RandomNormalLike", move |c| mean(c, input_type(c)?))
+            .with_operator("Multinomial", |c| {
+                c.ignore("seed");
+                let best = c.reduce(Reduction::ArgMax, c.arg(0)?, &[1])?;
+                let shape = [c.extent(best, 0)?, c.count("sample_size")?.unwrap_or(1)];
+                let dtype = c.element_type("dtype")?.unwrap_or(DType::I32);
+                Ok(vec![c.cast(c.broadcast(best, &shape)?, dtype)?])
+            })
+    }
+}
 
 fn declared_type(c: &Call) -> Result<TensorType> {
     let shape = sizes(c.required("shape", Call::ints)?)?;

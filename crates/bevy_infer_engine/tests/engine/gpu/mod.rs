@@ -11,4 +11,5 @@ mod programs;
 mod random_graphs;
 mod support;
 
-pub use support::{BASELINE, seeds};
+pub use random_graphs::random_graph;
+pub use support::{BASELINE, Case, Expected, FULL, seeds};

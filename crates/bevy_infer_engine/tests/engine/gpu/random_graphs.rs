@@ -37,7 +37,7 @@ fn random_graphs_in_tiny_bindings_match_the_cpu_or_are_refused() {
     assert!(refused * 2 < tried, "{refused} of {tried} were refused");
 }
 
-fn random_graph(seed: u64, extents: &[usize]) -> Expected {
+pub fn random_graph(seed: u64, extents: &[usize]) -> Expected {
     let mut case = Case::new(seed);
     let rank = case.rng.choice([1, 2, 3, 4, 4, 4, 5]).unwrap();
     let mut shape: Vec<usize> = (0..rank).map(|_| *case.rng.choice(extents).unwrap()).collect();

@@ -1,0 +1,95 @@
+//! A graph prepared for many runs on the CPU.
+
+mod conv;
+mod fusion;
+mod kernels;
+mod matrix;
+mod memory;
+mod movement;
+mod plan;
+mod vector;
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use matrix::PackedWeights;
+use memory::{Buffer, Operands, Scratch};
+use plan::Plan;
+
+use crate::{
+    Graph, Result, Tensor,
+    graph::{Element, check_input, check_input_count},
+};
+
+/// A graph with its buffers planned and its weights packed, which runs on the calling thread.
+///
+/// An element's bits do not depend on how many rows are computed beside it. After the first run,
+/// [`execute`](Self::execute) allocates only for gathers, scatters, sorts, products that are not
+/// `f32`, and tensors of millions of elements. A clone has its own buffers and shares the rest.
+#[derive(Clone)]
+pub struct Program {
+    plan: Arc<Plan>,
+    buffers: Vec<Buffer>,
+    scratch: Scratch,
+}
+
+impl Program {
+    /// Prepares `graph`.
+    pub fn new(graph: &Graph) -> Result<Self> {
+        Self::sharing(graph, &mut PackedWeights::default())
+    }
+
+    /// Prepares graphs that have weights in common, and packs those once.
+    pub fn for_each(graphs: &[Graph]) -> Result<Vec<Self>> {
+        let mut weights = PackedWeights::default();
+        graphs.iter().map(|graph| Self::sharing(graph, &mut weights)).collect()
+    }
+
+    fn sharing(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
+        let plan = Plan::new(graph, weights)?;
+        let buffers = plan.buffer_bytes.iter().map(|&bytes| Buffer::new(bytes)).collect();
+        Ok(Self { plan: Arc::new(plan), buffers, scratch: Scratch::default() })
+    }
+
+    /// The elements of an input, if they are of type `T`. They last from run to run.
+    pub fn input_mut<T: Element + Pod>(&mut self, index: usize) -> Option<&mut [T]> {
+        let input = &self.plan.inputs[index];
+        (input.ty.dtype == T::DTYPE).then(|| self.buffers[input.buffer].room(input.ty.len()))
+    }
+
+    /// The elements of an output after a run, if they are of type `T`.
+    pub fn output<T: Element + Pod>(&self, index: usize) -> Option<&[T]> {
+        let output = &self.plan.outputs[index];
+        (output.ty.dtype == T::DTYPE).then(|| bytemuck::cast_slice(output.bytes(&self.buffers)))
+    }
+
+    /// Sets the seed of random operators. It starts at 0.
+    pub fn set_seed(&mut self, seed: u64) {
+        if let Some(buffer) = self.plan.seed {
+            self.buffers[buffer].room(2).copy_from_slice(&[seed as u32, (seed >> 32) as u32]);
+        }
+    }
+
+    /// Runs on the inputs as they are.
+    pub fn execute(&mut self) -> Result<()> {
+        for step in &self.plan.steps {
+            let mut result = std::mem::take(&mut self.buffers[step.buffer]);
+            let operands = Operands { places: &step.operands, buffers: &self.buffers };
+            let outcome = (step.kernel)(operands, result.room(step.bytes), &mut self.scratch);
+            self.buffers[step.buffer] = result;
+            outcome.map_err(|error| error.within(&step.label))?;
+        }
+        Ok(())
+    }
+
+    /// Runs on `inputs` and gives copies of the outputs.
+    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        check_input_count(self.plan.inputs.len(), inputs.len())?;
+        for (input, tensor) in self.plan.inputs.iter().zip(inputs) {
+            check_input(&input.name, &input.ty, tensor)?;
+            self.buffers[input.buffer].room(tensor.bytes().len()).copy_from_slice(tensor.bytes());
+        }
+        self.execute()?;
+        self.plan.outputs.iter().map(|output| output.to_tensor(&self.buffers)).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! The CPU program and batched graphs, against the plain evaluator.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+};
+
+use bevy_infer_engine::{
+    Builder, DType, Graph, Tensor, Value,
+    cpu::{Program, evaluate},
+    graph::{Binary, Reduction},
+};
+
+use crate::gpu::{BASELINE, Case, Expected, FULL, random_graph, seeds};
+
+const EXTENTS: &[usize] = &[1, 2, 3, 4, 5, 8, 13, 17];
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: all requests go to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's duties are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's duties are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[track_caller]
+fn assert_close(got: &[Tensor], expected: &[Tensor], seed: u64) {
+    assert_eq!(got.len(), expected.len());
+    for (got, expected) in got.iter().zip(expected) {
+        assert_eq!(got.ty(), expected.ty(), "seed {seed}");
+        let expected = expected.to_vec::<f64>();
+        let bound = 2e-5 * expected.iter().fold(0.1f64, |most, x| most.max(x.abs()));
+        for (got, expected) in got.to_vec::<f64>().iter().zip(expected) {
+            assert!((got - expected).abs() <= bound, "seed {seed}: {got} is not {expected}");
+        }
+    }
+}
+
+/// Each item's tensors, joined along a new first axis.
+fn stacked(items: &[Vec<Tensor>]) -> Vec<Tensor> {
+    let stack = |index: usize| {
+        let b = Builder::new();
+        let parts: Vec<_> = items.iter().map(|item| b.constant(item[index].clone())).collect();
+        b.as_constant(b.stack(&parts, 0).unwrap()).unwrap()
+    };
+    (0..items[0].len()).map(stack).collect()
+}
+
+/// Inputs for `count` items of `graph`, the last of which is the item's number as its seed.
+fn items(graph: &Graph, count: u32) -> Vec<Vec<Tensor>> {
+    let mut case = Case::new(7);
+    let item = |seed| {
+        let types = graph.inputs().iter().map(|port| graph.ty(port.value));
+        let inputs = types.map(|ty| case.noise(&ty.shape, 2.0).cast(ty.dtype));
+        inputs.chain([Tensor::new([2], vec![seed, 0]).unwrap()]).collect()
+    };
+    (0..count).map(item).collect()
+}
+
+/// A bit of everything that policies are made of, with its batch fixed at 1.
+fn policy() -> Expected {
+    let mut case = Case::new(1);
+    let picture = case.input(&[1, 3, 19, 19]);
+    let features = case.conv(picture, 5, 3, 2, 1);
+    let mut x = case.b.reshape(case.b.leaky_relu(features, 0.01).unwrap(), &[1, 500]).unwrap();
+    let activations = [Builder::silu, Builder::tanh, Builder::relu, Builder::sigmoid];
+    let mut outputs: Vec<Value> = Vec::new();
+    for (activation, width) in activations.into_iter().zip([83, 64, 17, 12]) {
+        let weights = case.constant(&[case.b.shape(x)[1], width], 0.2);
+        let bias = case.constant(&[width], 0.5);
+        let sum = case.b.add(case.b.matmul(x, weights).unwrap(), bias).unwrap();
+        x = activation(&case.b, sum).unwrap();
+        // A sum that is also read elsewhere cannot be activated in place.
+        outputs.push(if width == 17 { sum } else { x });
+    }
+    let b = &case.b;
+    let entities = b.reshape(x, &[3, 4]).unwrap();
+    let scores = b.matmul(entities, b.transpose(entities, &[1, 0]).unwrap()).unwrap();
+    let noisy = b.add(scores, b.random_normal(&[3, 3], 0).unwrap()).unwrap();
+    let cumulative = b.scan(Binary::Add, b.softmax(noisy, &[1]).unwrap(), 1).unwrap();
+    let passed = b.cast(b.not(b.less(cumulative, 0.5).unwrap()).unwrap(), DType::I32).unwrap();
+    outputs.extend([noisy, b.sum(passed, &[1]).unwrap()]);
+    outputs.push(b.reduce(Reduction::ArgMax, noisy, &[1]).unwrap());
+    case.finish(&outputs)
+}
+
+#[test]
+fn programs_match_the_evaluator_run_after_run() {
+    for (seed, case) in
+        seeds(400).map(|seed| (seed, random_graph(seed, EXTENTS))).chain([(0, policy())])
+    {
+        let mut program = Program::new(&case.graph).unwrap();
+        let first = program.run(&case.inputs).unwrap();
+        assert_close(&first, &case.outputs, seed);
+        assert_eq!(program.run(&case.inputs).unwrap(), first, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_item_has_the_same_bits_alone_and_in_any_batch() {
+    let graphs = seeds(100).map(|seed| (seed, random_graph(seed, EXTENTS).graph, 3));
+    let policies = [1, 4, 9].map(|count| (0, policy().graph, count));
+    for (seed, graph, count) in graphs.chain(policies) {
+        let items = items(&graph, count);
+        let mut single = Program::new(&graph).unwrap();
+        let alone = |(item, inputs): (u64, &Vec<Tensor>)| {
+            single.set_seed(item);
+            single.run(&inputs[..inputs.len() - 1]).unwrap()
+        };
+        let expected = stacked(&(0..).zip(&items).map(alone).collect::<Vec<_>>());
+        let mut batch = Program::new(&graph.batched(items.len()).unwrap()).unwrap();
+        assert_eq!(batch.run(&stacked(&items)).unwrap(), expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_thousand_items_take_the_gpu_as_many_dispatches_as_two() {
+    let graph = policy().graph;
+    let compile = |count| BASELINE.compile(&graph.batched(count).unwrap(), &FULL).unwrap();
+    assert_eq!(compile(1000).dispatch_count(), compile(2).dispatch_count());
+    let inputs = stacked(&items(&graph, 5));
+    let expected = evaluate(&graph.batched(5).unwrap(), &inputs, 0).unwrap();
+    assert_close(&compile(5).run(&inputs).unwrap()[..4], &expected[..4], 0);
+}
+
+#[test]
+fn a_policy_allocates_only_in_its_first_run() {
+    let mut program = Program::new(&policy().graph.batched(5).unwrap()).unwrap();
+    let before_first = ALLOCATIONS.get();
+    program.execute().unwrap();
+    let before_second = ALLOCATIONS.get();
+    program.execute().unwrap();
+    assert!(before_second > before_first);
+    assert_eq!(ALLOCATIONS.get(), before_second);
+}
+
+#[test]
+fn vector_activations_are_accurate_at_every_magnitude() {
+    let magnitudes = (-600..200).map(|power| 1.1f32.powi(power));
+    let mut values: Vec<f32> = magnitudes.flat_map(|x| [x, -x]).collect();
+    values.extend([0.0, f32::MAX, f32::MIN, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
+    let mut case = Case::new(0);
+    let x = case.input_of(Tensor::new([values.len()], values).unwrap());
+    let outputs = [case.b.tanh(x).unwrap(), case.b.sigmoid(x).unwrap()];
+    let case = case.finish(&outputs);
+    let outputs = Program::new(&case.graph).unwrap().run(&case.inputs).unwrap();
+    for (got, expected) in outputs.iter().zip(&case.outputs) {
+        for (got, expected) in got.to_vec::<f32>().into_iter().zip(expected.to_vec::<f32>()) {
+            let is_close = (got - expected).abs() <= 5e-7 * expected.abs() + f32::MIN_POSITIVE;
+            assert!(is_close || got.is_nan() && expected.is_nan(), "{got} is not {expected}");
+        }
+    }
+}
