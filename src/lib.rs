@@ -27,9 +27,11 @@
 mod bindings;
 mod cadence;
 mod compiled;
+mod diagnostics;
 mod effect;
 mod error;
 mod inference;
+mod lut;
 mod model;
 mod network;
 mod operators;
@@ -51,6 +53,7 @@ pub use cadence::Cadence;
 pub use effect::{EffectStage, NeuralEffect};
 pub use error::InferError;
 pub use inference::{Answered, Inference, Request, RequestId};
+pub use lut::{ColorGrade, Lut};
 pub use model::{NeuralModel, OnnxLoader};
 pub use network::{Network, Resolution, TensorToTexture, TextureToTensor};
 pub use operators::Operators;
@@ -82,6 +85,9 @@ impl Plugin for InferPlugin {
         let operators = app.world_mut().get_resource_or_init::<Operators>().share();
         app.init_asset::<NeuralModel>()
             .register_asset_loader(OnnxLoader(operators))
+            .init_asset::<Lut>()
+            .register_asset_loader(lut::CubeLoader)
+            .add_systems(PreUpdate, diagnostics::record_gpu_times)
             .insert_resource(Inference::new(self.highest_tier))
             .add_plugins((inference::plugin, render::plugin));
     }

@@ -1,7 +1,7 @@
 //! The model asset and its loader.
 
 use crate::{
-    InferError, ModelSettings, Operators, PictureSettings,
+    InferError, Lut, ModelSettings, Operators, PictureSettings,
     error::{Result, unreadable},
 };
 use bevy::{
@@ -115,19 +115,34 @@ impl AssetLoader for OnnxLoader {
 #[derive(SystemParam)]
 pub(crate) struct Models<'w> {
     pub assets: Res<'w, Assets<NeuralModel>>,
+    luts: Res<'w, Assets<Lut>>,
     server: Res<'w, AssetServer>,
 }
 
 impl Models<'_> {
     /// The model, or `None` while it loads. After a failed reload it is still the old one.
     pub fn get(&self, handle: &Handle<NeuralModel>) -> Result<Option<&NeuralModel>> {
-        if let Some(model) = self.assets.get(handle) {
-            return Ok(Some(model));
+        self.find(&self.assets, handle, "model")
+    }
+
+    /// The same for a look-up table.
+    pub fn lut(&self, handle: &Handle<Lut>) -> Result<Option<&Lut>> {
+        self.find(&self.luts, handle, "look-up table")
+    }
+
+    fn find<'a, A: Asset>(
+        &self,
+        assets: &'a Assets<A>,
+        handle: &Handle<A>,
+        kind: &str,
+    ) -> Result<Option<&'a A>> {
+        if let Some(asset) = assets.get(handle) {
+            return Ok(Some(asset));
         }
         match self.server.get_load_state(handle) {
             Some(LoadState::Failed(error)) => Err(error.into()),
             Some(LoadState::Loading) => Ok(None),
-            _ => Err(InferError::Binding("the handle refers to no model".into())),
+            _ => Err(InferError::Binding(format!("the handle refers to no {kind}"))),
         }
     }
 

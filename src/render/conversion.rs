@@ -1,12 +1,16 @@
 //! Moves one picture between a texture and a tensor's buffer.
 
-use super::{job::CameraEffect, pipelines::Pipeline, surface::Surface};
+use super::{
+    job::CameraEffect,
+    pipelines::Pipeline,
+    surface::{Surface, Table},
+};
 use crate::{ColorSpace, picture::Picture};
 use bevy::{
     prelude::*,
     render::{
         render_resource::{
-            BindGroup, BindGroupEntries, BindGroupLayout, ComputePipeline, RenderPipeline,
+            BindGroup, BindGroupLayout, ComputePipeline, DynamicBindGroupEntries, RenderPipeline,
             TextureView, TextureViewId,
         },
         renderer::RenderDevice,
@@ -41,6 +45,10 @@ pub(super) struct Parameters {
     components: u32,
     white: f32,
     strength: f32,
+    table_start: [f32; 3],
+    graded: u32,
+    table_span: [f32; 3],
+    srgb_table: u32,
 }
 
 impl Parameters {
@@ -64,6 +72,19 @@ impl Parameters {
             components: surface.format.components().into(),
             white: surface.white(),
             strength: 1.0,
+            ..Self::zeroed()
+        }
+    }
+
+    /// The same, with colours looked up in `table`.
+    pub fn graded(self, table: &Table) -> Self {
+        let [start, end] = table.domain;
+        Self {
+            table_start: start.into(),
+            graded: 1,
+            table_span: (end - start).into(),
+            srgb_table: table.is_srgb.into(),
+            ..self
         }
     }
 
@@ -82,7 +103,7 @@ pub(super) struct Conversion {
     uniform: wgpu::Buffer,
     queue: wgpu::Queue,
     written: Option<Parameters>,
-    bind_groups: Vec<(TextureViewId, BindGroup)>,
+    bind_groups: Vec<((TextureViewId, Option<TextureViewId>), BindGroup)>,
 }
 
 impl Conversion {
@@ -118,7 +139,7 @@ impl Conversion {
     ) {
         let groups = self.picture.size.map(|side| side.div_ceil(WORKGROUP));
         pass.set_pipeline(&pipeline.pipeline);
-        pass.set_bind_group(0, self.bind_group(device, &pipeline.layout, source), &[]);
+        pass.set_bind_group(0, self.bind_group(device, &pipeline.layout, source, None), &[]);
         pass.dispatch_workgroups(groups.x, groups.y, 1);
     }
 
@@ -129,9 +150,10 @@ impl Conversion {
         pass: &mut wgpu::RenderPass,
         pipeline: &Pipeline<RenderPipeline>,
         under: &TextureView,
+        table: &TextureView,
     ) {
         pass.set_pipeline(&pipeline.pipeline);
-        pass.set_bind_group(0, self.bind_group(device, &pipeline.layout, under), &[]);
+        pass.set_bind_group(0, self.bind_group(device, &pipeline.layout, under, Some(table)), &[]);
         pass.draw(0..3, 0..1);
     }
 
@@ -140,19 +162,27 @@ impl Conversion {
         device: &RenderDevice,
         layout: &BindGroupLayout,
         view: &TextureView,
+        table: Option<&TextureView>,
     ) -> &wgpu::BindGroup {
-        let known = self.bind_groups.iter().position(|&(id, _)| id == view.id());
+        let key = (view.id(), table.map(TextureView::id));
+        let known = self.bind_groups.iter().position(|&(known, _)| known == key);
         let index = known.unwrap_or_else(|| {
             let bytes = bevy_infer_engine::gpu::byte_size(&self.picture.ty());
             let tensor = wgpu::BufferBinding {
                 size: wgpu::BufferSize::new(bytes),
                 ..self.tensor.as_entire_buffer_binding()
             };
-            let entries = (self.uniform.as_entire_binding(), tensor, view);
-            let entries = BindGroupEntries::sequential(entries);
+            let mut entries = DynamicBindGroupEntries::sequential((
+                self.uniform.as_entire_binding(),
+                tensor,
+                view,
+            ));
+            if let Some(table) = table {
+                entries = entries.extend_sequential((table,));
+            }
             let group = device.create_bind_group("picture_conversion", layout, &entries);
             self.bind_groups.truncate(KEPT_BIND_GROUPS - 1);
-            self.bind_groups.insert(0, (view.id(), group));
+            self.bind_groups.insert(0, (key, group));
             0
         });
         &self.bind_groups[index].1

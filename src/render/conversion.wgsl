@@ -31,6 +31,11 @@ struct Parameters {
     components: u32,
     white: f32,
     strength: f32,
+    // The look-up table's domain, whether there is one, and whether it has an sRGB format.
+    table_start: vec3<f32>,
+    graded: u32,
+    table_span: vec3<f32>,
+    srgb_table: u32,
 }
 
 const SRGB = 1u;
@@ -48,6 +53,7 @@ const MOST_TAPS = 64;
 @group(0) @binding(1) var<storage, read_write> tensor: array<u32>;
 #else
 @group(0) @binding(1) var<storage, read> tensor: array<u32>;
+@group(0) @binding(3) var table: texture_3d<f32>;
 #endif
 #ifdef UNSIGNED_TEXELS
 @group(0) @binding(2) var texels: texture_2d<u32>;
@@ -185,6 +191,22 @@ fn encode(color: vec4<f32>) -> vec4<f32> {
     }
 }
 
+fn look_up(color: vec3<f32>) -> vec3<f32> {
+    let last = textureDimensions(table) - 1u;
+    let at = saturate((color - parameters.table_start) / parameters.table_span) * vec3<f32>(last);
+    var sum = vec3(0.0);
+    for (var corner = 0u; corner < 8u; corner++) {
+        let side = vec3(corner, corner >> 1u, corner >> 2u) & vec3(1u);
+        var texel = textureLoad(table, min(vec3<u32>(at) + side, last), 0).rgb;
+        if parameters.srgb_table != 0u && is_srgb_tensor() {
+            texel = linear_to_srgb(texel);
+        }
+        let weights = select(1.0 - fract(at), fract(at), side == vec3(1u));
+        sum += weights.x * weights.y * weights.z * texel;
+    }
+    return sum;
+}
+
 // `texels` is what lies under the result: a camera's plain frame, or else only a source of alpha.
 @fragment
 fn to_texture(in: FullscreenVertexOutput) -> @location(0) vec4<f32> {
@@ -199,6 +221,9 @@ fn to_texture(in: FullscreenVertexOutput) -> @location(0) vec4<f32> {
         case 2u: { color = vec4(color.rg, 0.0, under.a); }
         case 3u: { color.a = under.a; }
         default: {}
+    }
+    if parameters.graded != 0u && parameters.encoding != DATA {
+        color = vec4(look_up(color.rgb), color.a);
     }
     if is_srgb_tensor() {
         color = vec4(srgb_to_linear(color.rgb), color.a);

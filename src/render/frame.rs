@@ -3,7 +3,7 @@
 use super::{
     job::{CameraEffect, End, Job},
     recipe::{InputShape, OutputKind, Recipe},
-    surface::{Encoding, Surface},
+    surface::{Encoding, Surface, Table},
 };
 use crate::{
     Cadence, InferError, Input, Output, Resolution, Tensor, error::Result, picture::Picture,
@@ -44,6 +44,7 @@ pub(super) struct Frame {
     pub recipe: Recipe,
     pub sources: Vec<Source>,
     pub sinks: Vec<Sink>,
+    pub table: Option<Table>,
 }
 
 /// Why a job has no frame.
@@ -81,6 +82,10 @@ impl GpuAssets<'_, '_> {
             },
             sources: Vec::new(),
             sinks: Vec::new(),
+            table: match &job.lut {
+                Some(lut) => Some(Table::new(self.image(&lut.image)?, lut.domain)?),
+                None => None,
+            },
         };
         for (end, port) in job.inputs.iter().zip(onnx.inputs()) {
             let picture = |surface: Surface, resolution: Resolution| -> Result<_> {

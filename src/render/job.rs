@@ -1,8 +1,8 @@
 //! What an entity's components ask for, with every name checked against the model.
 
 use crate::{
-    Bindings, Cadence, EffectStage, InferError, Input, Network, NeuralEffect, NeuralModel, Output,
-    Resolution, TensorToTexture, TextureToTensor,
+    Bindings, Cadence, ColorGrade, EffectStage, InferError, Input, Lut, Network, NeuralEffect,
+    NeuralModel, Output, Resolution, TensorToTexture, TextureToTensor,
     error::Result,
     model::{Models, position},
 };
@@ -23,6 +23,7 @@ pub(super) struct JobComponents {
     effect: Option<&'static NeuralEffect>,
     bindings: Option<&'static Bindings>,
     cadence: Option<&'static Cadence>,
+    grade: Option<&'static ColorGrade>,
     view: Option<&'static RenderEntity>,
     is_camera: Has<Camera>,
     is_hdr: Has<Hdr>,
@@ -57,6 +58,7 @@ pub(super) struct Job {
     pub model: NeuralModel,
     pub camera: Option<CameraEffect>,
     pub cadence: Cadence,
+    pub lut: Option<Lut>,
     /// Every input, in the model's order.
     pub inputs: Vec<End<Input>>,
     /// The outputs that are wanted, with their positions in the model. One with no end is only
@@ -71,13 +73,22 @@ impl JobComponentsItem<'_, '_> {
         let Some(model) = models.get(handle)? else {
             return Ok(None);
         };
-        let job = self.job_for(handle.id(), model)?;
+        let lut = match self.grade.map(|grade| models.lut(&grade.0)).transpose()? {
+            Some(None) => return Ok(None),
+            lut => lut.flatten(),
+        };
+        let job = self.job_for(handle.id(), model, lut)?;
         let failure = job.reads().chain(job.writes()).find_map(|id| models.load_failure(id));
         failure.map_or(Ok(Some(job)), Err)
     }
 
     /// The entity's bindings, connected to `model`.
-    pub fn job_for(&self, asset: AssetId<NeuralModel>, model: &NeuralModel) -> Result<Job> {
+    pub fn job_for(
+        &self,
+        asset: AssetId<NeuralModel>,
+        model: &NeuralModel,
+        lut: Option<&Lut>,
+    ) -> Result<Job> {
         let (_, camera) = self.model_and_camera()?;
         let none = Bindings::default();
         let bindings = self.bindings.unwrap_or(&none);
@@ -104,6 +115,7 @@ impl JobComponentsItem<'_, '_> {
             asset,
             model: model.clone(),
             camera,
+            lut: lut.cloned(),
             inputs: inputs.collect::<Result<_>>()?,
             outputs: outputs
                 .filter(|(index, end)| end.is_some() || states.contains(index))
@@ -144,11 +156,12 @@ fn refuse<T>(why: &str) -> Result<T> {
 impl Job {
     /// The images and buffers that it reads.
     pub fn reads(&self) -> impl Iterator<Item = UntypedAssetId> {
-        self.inputs.iter().filter_map(|end| match end {
+        let inputs = self.inputs.iter().filter_map(|end| match end {
             End::Bound(Input::Texture(texture)) => Some(texture.image.id().untyped()),
             End::Bound(Input::Buffer { buffer, .. }) => Some(buffer.id().untyped()),
             End::Bound(Input::Tensor(_) | Input::State { .. }) | End::Camera(_) => None,
-        })
+        });
+        inputs.chain(self.lut.iter().map(|lut| lut.image.id().untyped()))
     }
 
     /// The images and buffers that it writes.

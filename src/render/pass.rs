@@ -61,6 +61,7 @@ struct Draw {
     /// What the result is blended with, and takes its alpha from.
     under: Option<TextureView>,
     target: Option<TextureView>,
+    table: TextureView,
     in_place: bool,
 }
 
@@ -213,9 +214,22 @@ impl Pass {
                     let Some(pipeline) = converter.writer(surface, in_place && !has_alpha) else {
                         return Ok(false);
                     };
-                    conversion.update(parameters);
+                    conversion.update(
+                        frame.table.as_ref().map_or(parameters, |table| parameters.graded(table)),
+                    );
+                    let table = frame
+                        .table
+                        .as_ref()
+                        .map_or_else(|| converter.no_table(), |table| table.view.clone());
                     let target = surface.view();
-                    steps.draws.push(Draw { output: index, pipeline, under, target, in_place });
+                    steps.draws.push(Draw {
+                        output: index,
+                        pipeline,
+                        under,
+                        target,
+                        table,
+                        in_place,
+                    });
                 }
                 (Sink::Buffer(buffer), _) => {
                     let (name, ty) = (&frame.recipe.outputs[index].0, program.output_type(index));
@@ -309,7 +323,7 @@ impl Pass {
                 timestamp_writes: timer.filter(|_| is_last).map(Timer::last_draw),
                 ..Default::default()
             });
-            conversion.draw(&device, &mut render, &draw.pipeline, under);
+            conversion.draw(&device, &mut render, &draw.pipeline, under, &draw.table);
         }
         for (index, buffer) in &steps.copies_out {
             copy_output(encoder, program, *index, buffer);

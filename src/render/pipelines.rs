@@ -114,6 +114,11 @@ impl Converter<'_> {
         }
     }
 
+    /// A 3D texture to bind where there is no look-up table.
+    pub fn no_table(&self) -> TextureView {
+        self.fallback.d3.texture_view.clone()
+    }
+
     /// A texture whose alpha is 1.
     pub fn opaque(&self) -> TextureView {
         self.fallback.d2.texture_view.clone()
@@ -128,7 +133,10 @@ fn layout(
     tensor: BindGroupLayoutEntryBuilder,
     texels: TextureSampleType,
 ) -> BindGroupLayoutDescriptor {
-    let entries = (uniform_buffer_sized(false, None), tensor, texture_2d(texels));
+    let table = texture_3d(FLOAT);
+    let entries = (uniform_buffer_sized(false, None), tensor, texture_2d(texels), table);
     let entries = BindGroupLayoutEntries::sequential(stage, entries);
-    BindGroupLayoutDescriptor::new("picture_conversion", &entries)
+    // Only drawing looks colours up.
+    let entries = &entries[..if stage == ShaderStages::FRAGMENT { 4 } else { 3 }];
+    BindGroupLayoutDescriptor::new("picture_conversion", entries)
 }

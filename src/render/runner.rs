@@ -52,7 +52,8 @@ impl Runner {
         }
         self.wanted = job.ok().flatten();
         let running = self.pass.as_ref().map(|pass| &pass.job);
-        self.stand_in = running.and_then(|job| components.job_for(job.asset, &job.model).ok());
+        self.stand_in = running
+            .and_then(|job| components.job_for(job.asset, &job.model, job.lut.as_ref()).ok());
         self.asset = components.model_and_camera().ok().map(|(handle, _)| handle.id());
     }
 

@@ -3,7 +3,7 @@
 use crate::{InferError, error::Result};
 use bevy::{
     camera::CompositingSpace,
-    math::{URect, UVec2, Vec4Swizzles},
+    math::{URect, UVec2, Vec3, Vec4Swizzles},
     render::{
         camera::ExtractedCamera,
         render_resource::{TextureId, TextureView},
@@ -92,8 +92,7 @@ impl Surface {
         let texture = &image.texture;
         let default_view = Default::default();
         let view = image.texture_view_descriptor.as_ref().unwrap_or(&default_view);
-        let view_usage = view.usage.filter(|usage| !usage.is_empty());
-        if !view_usage.unwrap_or(texture.usage()).contains(usage) {
+        if !has_usage(image, usage) {
             return Err(format!("lacks a usage: add {usage:?} to its `texture_descriptor.usage`"));
         }
         let flat = texture.dimension() == TextureDimension::D2
@@ -142,6 +141,35 @@ impl Surface {
     pub fn is_same_texture(&self, other: &Self) -> bool {
         matches!((&self.texture, &other.texture), (Some((a, _)), Some((b, _))) if a == b)
     }
+}
+
+/// A 3D look-up table.
+pub(super) struct Table {
+    pub view: TextureView,
+    pub domain: [Vec3; 2],
+    /// Whether the device decodes its texels, which have to be encoded again.
+    pub is_srgb: bool,
+}
+
+impl Table {
+    pub fn new(image: &GpuImage, domain: [Vec3; 2]) -> Result<Self> {
+        let format = image.view_format();
+        if image.texture.dimension() != TextureDimension::D3
+            || !matches!(format.sample_type(None, None), Some(TextureSampleType::Float { .. }))
+            || !has_usage(image, TextureUsages::TEXTURE_BINDING)
+            || !domain[0].cmplt(domain[1]).all()
+        {
+            let why = "a Lut needs a domain that is not empty, and a 3D image of a normalised or \
+                       float format with TEXTURE_BINDING usage";
+            return Err(InferError::Binding(why.into()));
+        }
+        Ok(Self { view: image.texture_view.clone(), domain, is_srgb: format.is_srgb() })
+    }
+}
+
+fn has_usage(image: &GpuImage, usage: TextureUsages) -> bool {
+    let of_view = image.texture_view_descriptor.as_ref().and_then(|view| view.usage);
+    of_view.filter(|usage| !usage.is_empty()).unwrap_or(image.texture.usage()).contains(usage)
 }
 
 fn refuse(port: &str, why: &str) -> InferError {

@@ -12,6 +12,7 @@ use bevy::{
     },
     camera::{CompositingSpace, Hdr, RenderTarget, Viewport},
     core_pipeline::tonemapping::{DebandDither, Tonemapping},
+    diagnostic::{DiagnosticPath, DiagnosticsStore},
     post_process::bloom::Bloom,
     prelude::*,
     render::render_resource::TextureFormat,
@@ -249,6 +250,9 @@ fn an_effect_is_timed_holds_steady_and_leaves_nothing_behind() {
     assert_eq!(scene.game.gpu_objects(), running);
     let time = scene.game.get::<GpuTime>(scene.camera);
     assert!(!time.network.is_zero() && time.network < time.total);
+    let diagnostics = scene.game.world().resource::<DiagnosticsStore>();
+    let diagnostic = diagnostics.get(&DiagnosticPath::new("infer/unnamed/gpu_time")).unwrap();
+    assert!(diagnostic.value().unwrap() > 0.0);
 
     scene.game.world_mut().entity_mut(scene.camera).remove::<NeuralEffect>();
     assert_eq!(scene.game.gpu_objects(), before);

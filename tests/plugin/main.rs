@@ -7,6 +7,7 @@ mod camera;
 #[expect(dead_code, reason = "the examples use the rest")]
 mod common;
 mod game;
+mod grading;
 mod inference;
 mod lifetimes;
 mod loading;
