@@ -30,7 +30,7 @@ impl Gpu {
         highest: Tier,
     ) -> Result<Self> {
         let mut reason = match highest {
-            Tier::Matrix => "the best tier".to_owned(),
+            Tier::Matrix => "the device has all that it needs".to_owned(),
             _ => "the highest tier allowed".to_owned(),
         };
         for tier in [Tier::Matrix, Tier::Extended, Tier::Baseline]

@@ -132,11 +132,6 @@ fn run(group: u32, thread: u32{{ ", subgroup: u32" if core.matrices else "" }}) 
 {% endfor %}
             continuing { batch++; break if batch == {{ trips.batches }}; }
         }
-{% if prefetch %}
-{% for nth in items %}
-        item{{ nth }} = read_item(tile, min(slice + 1u, {{ slices - 1 }}u), find_item(thread, {{ nth }}u));
-{% endfor %}
-{% endif %}
 
 {% if not stages_weights %}
         workgroupBarrier();
@@ -153,6 +148,14 @@ fn run(group: u32, thread: u32{{ ", subgroup: u32" if core.matrices else "" }}) 
 {% for nth in copies %}
             words{{ nth }} = weights[next_weights + find_weights(thread, {{ nth }}u)];
 {% endfor %}
+{% endif %}
+{% if prefetch %}
+            // After the barrier, or it would wait for the hook's arithmetic on these reads.
+            if turn == {{ turns - 1 }}u {
+{% for nth in items %}
+                item{{ nth }} = read_item(tile, min(slice + 1u, {{ slices - 1 }}u), find_item(thread, {{ nth }}u));
+{% endfor %}
+            }
 {% endif %}
 {% set block_items = core.block // core.item_channels %}
 {% for nth in range(pairs_at_once) %}
