@@ -24,6 +24,11 @@ from . import workloads
 
 Array = np.ndarray[Any, Any]
 
+# As in `bevy-infer bench`.
+ROUNDS = 9
+ROUND_MS = 60
+MOST_RUNS_A_ROUND = 100
+
 
 @dataclass
 class Result:
@@ -37,8 +42,8 @@ Measure = Callable[[], Result]
 Engine = Callable[[str], Iterator[Measure]]
 
 
-def median_ms(run: Callable[[], object], sync: Callable[[], object], batch: int) -> float:
-    """Median over rounds of `batch` runs, with the cost of one `sync` taken off."""
+def median_ms(run: Callable[[], object], sync: Callable[[], object]) -> float:
+    """Median over rounds of several runs, with the cost of one `sync` taken off."""
 
     def timed(runs: int) -> float:
         start = time.perf_counter()
@@ -47,8 +52,9 @@ def median_ms(run: Callable[[], object], sync: Callable[[], object], batch: int)
         sync()
         return (time.perf_counter() - start) * 1e3
 
-    timed(3)
-    return statistics.median((timed(batch) - timed(0)) / batch for _ in range(9))
+    timed(2)
+    runs = min(math.ceil(ROUND_MS / timed(1)), MOST_RUNS_A_ROUND)
+    return statistics.median((timed(runs) - timed(0)) / runs for _ in range(ROUNDS))
 
 
 def reference(net: torch.nn.Module, x: torch.Tensor) -> Array:
@@ -113,7 +119,7 @@ def cuda_graph(name: str, compiled: bool) -> Iterator[Measure]:
                 out = forward(data)
 
         def measure(_alive: object = (forward, data)) -> Result:
-            ms = median_ms(graph.replay, torch.cuda.synchronize, 20)
+            ms = median_ms(graph.replay, torch.cuda.synchronize)
             return Result(ms, error(out.float().cpu(), expected))
 
         return measure
@@ -136,11 +142,7 @@ def ort_webgpu(name: str) -> Iterator[Measure]:
     ort.InferenceSession("model.onnx", fold, providers=["CPUExecutionProvider"])
     model = convert_float_to_float16(onnx.load("folded.onnx"), op_block_list=[]).SerializeToString()
 
-    def measure() -> Result:
-        ms, outputs = time_ort_webgpu(model, [x.half().numpy()], [expected.astype(np.float16)])
-        return Result(ms, error(outputs[0], expected))
-
-    yield measure
+    yield from ort_webgpu_layouts(model, [x.half().numpy()], [expected], np.float16)
 
 
 @cache
@@ -153,15 +155,16 @@ def ort_webgpu_device() -> Any:  # noqa: ANN401 (onnxruntime has no types)
     return next(d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name())
 
 
-def time_ort_webgpu(
-    model: bytes, inputs: list[Array], like: list[Array]
-) -> tuple[float, list[Array]]:
-    """The time of the faster layout, with bound GPU buffers, and outputs shaped `like` those."""
+def ort_webgpu_layouts(
+    model: bytes, inputs: list[Array], expected: list[Array], output_type: type | None = None
+) -> Iterator[Measure]:
+    """A session in each memory layout, with bound GPU buffers."""
     import onnxruntime as ort
 
     device = ort_webgpu_device()
+    like = [np.empty_like(array, output_type) for array in expected]
 
-    def attempt(layout: str, capture: bool) -> tuple[float, list[Array]]:
+    def prepare(layout: str, capture: bool) -> Measure:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         settings = {
@@ -183,16 +186,19 @@ def time_ort_webgpu(
             binding.bind_ortvalue_output(port.name, target)
         hosts = [ort.OrtValue.ortvalue_from_numpy(np.empty_like(array)) for array in like]
         run = partial(session.run_with_iobinding, binding)
-        ms = median_ms(run, lambda: ort.copy_tensors(targets, hosts), 10)
-        return ms, [host.numpy().copy() for host in hosts]
+        run()
 
-    def captured_if_possible(layout: str) -> tuple[float, list[Array]]:
+        def measure(_alive: object = sources) -> Result:
+            ms = median_ms(run, lambda: ort.copy_tensors(targets, hosts))
+            return Result(ms, error(hosts[largest(like)].numpy(), expected[largest(like)]))
+
+        return measure
+
+    for layout in ("NHWC", "NCHW"):
         try:
-            return attempt(layout, capture=True)
+            yield prepare(layout, capture=True)
         except Exception:  # Capture needs every node on the GPU, and its refusals have no one type.
-            return attempt(layout, capture=False)
-
-    return min(map(captured_if_possible, ("NHWC", "NCHW")), key=lambda timed: timed[0])
+            yield prepare(layout, capture=False)
 
 
 class TinyEnds(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -213,8 +219,10 @@ def ncnn_vulkan(name: str) -> Iterator[Measure]:
     import pnnx
 
     def load(net: torch.nn.Module, x: torch.Tensor) -> Callable[[], Array]:
-        torch.jit.trace(net.eval(), x).save("model.pt")
-        shape = f"inputshape={list(x.shape)}".replace(" ", "")
+        # The converter runs the network many times, and its result takes any size of picture.
+        sample = x[:, :, :8, :8] if x.dim() == 4 and x.shape[2] != x.shape[3] else x
+        torch.jit.trace(net.eval(), sample, check_trace=False).save("model.pt")
+        shape = f"inputshape={list(sample.shape)}".replace(" ", "")
         converter = Path(pnnx.__file__).with_name("pnnx")
         subprocess.run([converter, "model.pt", shape], check=True, capture_output=True)
         engine = ncnn.Net()
@@ -244,7 +252,7 @@ def ncnn_vulkan(name: str) -> Iterator[Measure]:
     whole, copies, expected = load(net, x), load(ends, x), reference(net, x)
 
     def measure() -> Result:
-        ms = median_ms(whole, lambda: None, 3) - median_ms(copies, lambda: None, 3)
+        ms = median_ms(whole, lambda: None) - median_ms(copies, lambda: None)
         return Result(ms, error(whole(), expected))
 
     yield measure

@@ -14,7 +14,7 @@ import onnx.numpy_helper
 import torch
 
 from . import workloads
-from .engines import Array, Engine, Measure, Result, bevy_infer, error, largest, time_ort_webgpu
+from .engines import Array, Engine, Measure, bevy_infer, ort_webgpu_layouts
 from .rounds import time_all
 
 
@@ -49,12 +49,7 @@ def ours(name: str, binary: Path) -> Iterator[Measure]:
 
 def ort_webgpu(name: str) -> Iterator[Measure]:
     model, inputs, expected = load_case(name)
-
-    def measure() -> Result:
-        ms, outputs = time_ort_webgpu(model.read_bytes(), inputs, expected)
-        return Result(ms, error(outputs[largest(expected)], expected[largest(expected)]))
-
-    yield measure
+    yield from ort_webgpu_layouts(model.read_bytes(), inputs, expected)
 
 
 def main() -> None:
