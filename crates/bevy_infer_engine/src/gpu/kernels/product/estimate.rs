@@ -85,7 +85,7 @@ pub fn cycles(tiling: &Tiling) -> Option<f64> {
     let turns = slices * tiling.turns;
     let reads = tiling.problem.reads;
 
-    let sums = choice.rows * choice.blocks * if core.matrices { 8 } else { 4 };
+    let sums = choice.rows * choice.blocks * if core.matrices || choice.winograd { 8 } else { 4 };
     let weights = if choice.stages_weights { copies * 4 } else { down.taps * choice.blocks * 8 };
     let operands = if core.matrices { 0 } else { choice.rows * 4 };
     let registers = 60 + sums + weights + operands + if choice.prefetch { items * 5 } else { 0 };
@@ -100,9 +100,9 @@ pub fn cycles(tiling: &Tiling) -> Option<f64> {
     let item =
         costs.staged_item + costs.read * n(reads) + if choice.flat { costs.flat_item } else { 0.0 };
     let drained = down.outputs * core.width * tiling.quads * choice.depth_teams;
-    let busy = pairs
-        * n(down.taps * choice.blocks)
-        * (n(choice.rows) * costs.product + weight_load)
+    let transforms = if choice.winograd { n(choice.rows) / 2.0 } else { 0.0 };
+    let busy = pairs * (n(choice.products(down.taps)) + transforms) * costs.product
+        + pairs * n(tiling.weights_down * choice.blocks) * weight_load
         + pairs * n((choice.rows - 1) * down.stride + down.taps) * data_load
         + n(turns * copies * threads * usize::from(choice.stages_weights)) * costs.staged_weight
         + n(slices * items * threads) * item

@@ -66,10 +66,7 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
         &problem,
         core,
         planner.target,
-        Needs {
-            statistics: statistics.is_some(),
-            staged_weights: !core.matrices || format != Format::Half,
-        },
+        Needs { statistics: statistics.is_some(), format },
         rank,
     );
     let statistics = statistics.filter(|_| tiling.has_statistics);

@@ -168,7 +168,7 @@ fn run(group: u32, thread: u32{{ ", subgroup: u32" if core.matrices else "" }}) 
                 let tap = (turn * {{ pairs_at_once }}u + {{ nth }}u) % {{ across.taps }}u;
 {% endif %}
                 let weight_start = (team.depth * {{ block_teams }}u + team.block) * {{ blocks * core.block * weight_pitch }}u
-                    + {{ nth * down.taps * block_items }}u{{ "" if stages_weights else " + next_weights" }};
+                    + {{ nth * weights_down * block_items }}u{{ "" if stages_weights else " + next_weights" }};
                 let data_start = team.row * {{ rows * down.stride * row_pitch }}u
                     + column_start(tap * {{ across.dilation }}u) + (team.depth * {{ steps }}u + step) * {{ block_items }}u;
                 {{ multiply() }}

@@ -1,9 +1,10 @@
 {# The arithmetic of product.wgsl on any device: a thread holds a quad of output channels for each
-   of its rows and blocks, in one column of pixels. A team reads the same weights at once. #}
+   of its rows and blocks, in one column of pixels. A team reads the same weights at once.
+   With Winograd, a pair of rows has four sums, which are combined on their way out. #}
 
 {% macro declare_sums() %}
 let column = thread % {{ core.width }}u;
-{% for row in range(rows) %}
+{% for row in range(rows * 2 if winograd else rows) %}
 {% for block in range(blocks) %}
 var sum{{ row }}_{{ block }} = vec4(0.0);
 {% endfor %}
@@ -15,7 +16,11 @@ var sum{{ row }}_{{ block }} = vec4(0.0);
 {% for y in team_rows %}
 let data{{ y }} = staged[data_start + column * {{ pixel_pitch }}u + {{ y * row_pitch }}u];
 {% endfor %}
-{% for tap in range(down.taps) %}
+{% for tap in range(weights_down) %}
+{% for pair in range(rows // 2 if winograd else 0) %}
+{% set (first, sign, second) = [(0, "-", 2), (1, "+", 2), (2, "-", 1), (1, "-", 3)][tap] %}
+let mixed{{ 4 * pair + tap }} = data{{ 2 * pair + first }} {{ sign }} data{{ 2 * pair + second }};
+{% endfor %}
 {% for block in range(blocks) %}
 {
     let by_input = transpose(mat4x4(
@@ -24,9 +29,10 @@ let data{{ y }} = staged[data_start + column * {{ pixel_pitch }}u + {{ y * row_p
 {% endfor %}
     ));
 {% for input in range([inputs, 4] | min) %}
-{% for row in range(rows) %}
+{% for row in (range(tap, rows * 2, 4) if winograd else range(rows)) %}
 {% set sum = "sum" ~ row ~ "_" ~ block %}
-    {{ sum }} = fma(vec4(data{{ row * down.stride + tap * down.dilation }}[{{ input }}]), by_input[{{ input }}], {{ sum }});
+{% set data = "mixed" ~ row if winograd else "data" ~ (row * down.stride + tap * down.dilation) %}
+    {{ sum }} = fma(vec4({{ data }}[{{ input }}]), by_input[{{ input }}], {{ sum }});
 {% endfor %}
 {% endfor %}
 }
@@ -36,6 +42,12 @@ let data{{ y }} = staged[data_start + column * {{ pixel_pitch }}u + {{ y * row_p
 
 {% macro put_sums(row, start) %}
 {% for block in range(blocks) %}
-staged[{{ start }} + column * DRAIN_PITCH + {{ block }}u] = sum{{ row }}_{{ block }};
+staged[{{ start }} + column * DRAIN_PITCH + {{ block }}u] =
+{% if winograd %}
+{% set (first, sign) = (2 * row, "+") if row is even else (2 * row - 1, "-") %}
+    sum{{ first }}_{{ block }} {{ sign }} sum{{ first + 1 }}_{{ block }} {{ sign }} sum{{ first + 2 }}_{{ block }};
+{% else %}
+    sum{{ row }}_{{ block }};
+{% endif %}
 {% endfor %}
 {% endmacro %}

@@ -4,6 +4,7 @@ use super::{
     estimate::cycles,
     problem::Problem,
     tiling::{Choice, Core, Tiling},
+    weights::Format,
 };
 use crate::gpu::target::Target;
 
@@ -11,8 +12,7 @@ use crate::gpu::target::Target;
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub statistics: bool,
-    /// Whether weights must be converted on their way in.
-    pub staged_weights: bool,
+    pub format: Format,
 }
 
 /// The tiling `rank` places behind the best, counting round.
@@ -78,7 +78,14 @@ fn choices(problem: &Problem, core: Core, needs: Needs) -> Vec<Choice> {
         |c| either(c.steps * c.depth_teams < in_blocks(c)),
         |c, prefetch| c.prefetch = prefetch,
     );
-    vary(&mut all, |_| either(!needs.staged_weights), |c, direct| c.stages_weights = !direct);
+    // Other weights are converted on their way in.
+    let can_be_direct = core.matrices && needs.format == Format::Half;
+    vary(&mut all, |_| either(can_be_direct), |c, direct| c.stages_weights = !direct);
+    let down = &problem.axes[0];
+    let suits_winograd = !core.matrices
+        && (down.taps, down.stride, down.dilation) == (3, 1, 1)
+        && !matches!(needs.format, Format::Bytes { .. });
+    vary(&mut all, |c| either(suits_winograd && !c.flat && c.rows > 1), |c, on| c.winograd = on);
     // With two items a pixel, padding costs half as much again, and conflicts are only two-way.
     vary(
         &mut all,

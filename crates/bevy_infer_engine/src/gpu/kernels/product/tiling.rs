@@ -68,6 +68,15 @@ pub struct Choice {
     pub stages_weights: bool,
     /// Whether the patch gives up its padding against bank conflicts, to save memory.
     pub is_tight: bool,
+    /// Whether two rows under three taps take four products in place of six, by Winograd's F(2, 3).
+    pub winograd: bool,
+}
+
+impl Choice {
+    /// A team's products with a block of weights, for a column of `taps`.
+    pub fn products(&self, taps: usize) -> usize {
+        self.rows * self.blocks * (taps - usize::from(self.winograd))
+    }
 }
 
 /// One axis of the staged patch.
@@ -94,6 +103,8 @@ pub struct Tiling {
     pub threads: usize,
     pub down: Patch,
     pub across: Patch,
+    /// Blocks of weights for each tap across.
+    pub weights_down: usize,
     /// Input quads of one output pixel and tap; when flat, of all taps.
     pub depth_quads: usize,
     pub slices: usize,
@@ -141,11 +152,12 @@ impl Tiling {
         let quads = choice.blocks * choice.block_teams * core.block / 4;
 
         let (pairs, weight_rows) = (choice.steps * across.taps, choice.depth_teams * quads * 4);
-        let pair_items = down.taps * core.block / core.item_channels;
+        let weights_down = down.taps + usize::from(choice.winograd);
+        let pair_items = weights_down * core.block / core.item_channels;
         let most_weight_items =
             threads * if choice.stages_weights { STAGED_WEIGHT_ITEMS } else { HELD_WEIGHT_ITEMS };
         let is_short = |&at_once: &usize| {
-            let products = at_once * down.taps * choice.rows * choice.blocks;
+            let products = at_once * choice.products(down.taps);
             pairs.is_multiple_of(at_once)
                 && products <= if core.matrices { 150 } else { 72 }
                 && at_once * pair_items * weight_rows <= most_weight_items
@@ -170,6 +182,7 @@ impl Tiling {
             threads,
             down,
             across,
+            weights_down,
             depth_quads,
             slices: (depth_quads * 4).div_ceil(slice_channels),
             slice_items,
@@ -258,7 +271,7 @@ impl fmt::Display for Tiling {
             self.choice;
         write!(
             f,
-            "{} {} {rows}x{blocks} teams {row_teams}x{block_teams}x{depth_teams} slices {}x{steps} blocks {}:{}{}{}{}",
+            "{} {} {rows}x{blocks} teams {row_teams}x{block_teams}x{depth_teams} slices {}x{steps} blocks {}:{}{}{}{}{}",
             if self.core.matrices { "matrices" } else { "registers" },
             if flat { "flat" } else { "patch" },
             self.slices,
@@ -267,6 +280,7 @@ impl fmt::Display for Tiling {
             if self.choice.prefetch { " prefetch" } else { "" },
             if self.choice.stages_weights { "" } else { " direct" },
             if self.choice.is_tight { " tight" } else { "" },
+            if self.choice.winograd { " winograd" } else { "" },
         )
     }
 }

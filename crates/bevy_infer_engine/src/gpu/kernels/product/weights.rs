@@ -87,7 +87,7 @@ fn extents(tiling: &Tiling) -> [usize; 9] {
         tiling.choice.depth_teams,
         tiling.quads * 4,
         tiling.pairs_at_once,
-        tiling.down.taps,
+        tiling.weights_down,
         tiling.core.block,
     ]
 }
@@ -187,7 +187,21 @@ fn pack_constant(tensor: &Tensor, node: &Node, tiling: &Tiling) -> Vec<f32> {
             }
         }
     }
+    if tiling.choice.winograd {
+        packed.chunks_exact_mut(4 * block).for_each(to_winograd);
+    }
     packed
+}
+
+/// Turns three taps of a block of inputs, with room for a fourth, into the factors of F(2, 3).
+fn to_winograd(taps: &mut [f32]) {
+    let block = taps.len() / 4;
+    for input in 0..block {
+        let [a, b, c] = [0, 1, 2].map(|tap| taps[tap * block + input]);
+        for (tap, factor) in [a, (a + b + c) / 2.0, (a - b + c) / 2.0, c].into_iter().enumerate() {
+            taps[tap * block + input] = factor;
+        }
+    }
 }
 
 /// Packs the second operand of a matrix product on the GPU.
