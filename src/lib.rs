@@ -19,51 +19,80 @@
 //! | run a model between textures or buffers every frame | [`Network`], [`TextureToTensor`], [`TensorToTexture`] |
 //! | feed or take other inputs and outputs by name | [`Bindings`] |
 //! | run less often, or within a time budget | [`Cadence`] |
+//! | let a policy decide for entities | [`Agent`] |
 //! | ask a model one question | [`Inference`] |
 //! | add an operator that ONNX lacks | [`Operators`] |
 //! | see why nothing happens | [`NetworkState`] |
 //! | say how a model wants its pictures | [`ModelSettings`] |
 
-mod bindings;
-mod cadence;
-mod compiled;
-mod diagnostics;
-mod effect;
+// Models and settings are the same on a server, which leaves their picture conventions unused.
+#![cfg_attr(not(feature = "render"), allow(dead_code))]
+
+mod agents;
+mod batch;
 mod error;
 mod inference;
-mod lut;
 mod model;
-mod network;
 mod operators;
 mod outputs;
-mod picture;
-mod precision;
-mod render;
 mod settings;
-mod status;
 mod tensors;
 
+#[cfg(feature = "render")]
+mod bindings;
+#[cfg(feature = "render")]
+mod cadence;
+#[cfg(feature = "render")]
+mod compiled;
+#[cfg(feature = "render")]
+mod diagnostics;
+#[cfg(feature = "render")]
+mod effect;
+#[cfg(feature = "render")]
+mod lut;
+#[cfg(feature = "render")]
+mod network;
+#[cfg(feature = "render")]
+mod picture;
+#[cfg(feature = "render")]
+mod precision;
+#[cfg(feature = "render")]
+mod render;
+#[cfg(feature = "render")]
+mod status;
+
+pub use agents::{
+    Action, ActionPart, Agent, AgentState, AgentStatus, AgentTick, Choice, Normalization,
+    Observation, PolicySettings,
+};
+pub use batch::Device;
 pub use bevy_infer_engine as engine;
 pub use bevy_infer_engine::{
     DType, Tensor,
     gpu::{Precision, Tier},
 };
-pub use bindings::{Bindings, Input, Output};
-pub use cadence::Cadence;
-pub use effect::{EffectStage, NeuralEffect};
 pub use error::InferError;
-pub use inference::{Answered, Inference, Request, RequestId};
-pub use lut::{ColorGrade, Lut};
+pub use inference::{Answered, Inference, Question, Request, RequestId};
 pub use model::{NeuralModel, OnnxLoader};
-pub use network::{Network, Resolution, TensorToTexture, TextureToTensor};
 pub use operators::Operators;
 pub use outputs::Outputs;
-pub use precision::PrecisionReason;
 pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
-pub use status::{GpuTime, NetworkState, RunningProgram};
 pub use tensors::{TensorExt, Vector};
+#[cfg(feature = "render")]
+pub use {
+    bindings::{Bindings, Input, Output},
+    cadence::Cadence,
+    effect::{EffectStage, NeuralEffect},
+    lut::{ColorGrade, Lut},
+    network::{Network, Resolution, TensorToTexture, TextureToTensor},
+    precision::PrecisionReason,
+    status::{GpuTime, NetworkState, RunningProgram},
+};
 
-use bevy::prelude::*;
+use bevy::{
+    ecs::schedule::{InternedScheduleLabel, ScheduleLabel},
+    prelude::*,
+};
 
 /// Adds the `.onnx` loader, the [`Inference`] resource and the passes that run networks.
 ///
@@ -72,24 +101,27 @@ use bevy::prelude::*;
 pub struct InferPlugin {
     /// The best tier of kernels that may be used. The device may limit it further.
     pub highest_tier: Tier,
+    /// The schedule in which [`Agent`]s decide: `Update` by default.
+    pub agent_schedule: InternedScheduleLabel,
 }
 
 impl Default for InferPlugin {
     fn default() -> Self {
-        Self { highest_tier: Tier::Matrix }
+        Self { highest_tier: Tier::Matrix, agent_schedule: Update.intern() }
     }
 }
 
 impl Plugin for InferPlugin {
     fn build(&self, app: &mut App) {
         let operators = app.world_mut().get_resource_or_init::<Operators>().share();
-        app.init_asset::<NeuralModel>()
-            .register_asset_loader(OnnxLoader(operators))
-            .init_asset::<Lut>()
+        app.init_asset::<NeuralModel>().register_asset_loader(OnnxLoader(operators));
+        #[cfg(feature = "render")]
+        app.init_asset::<Lut>()
             .register_asset_loader(lut::CubeLoader)
             .add_systems(PreUpdate, diagnostics::record_gpu_times)
-            .insert_resource(Inference::new(self.highest_tier))
-            .add_plugins((inference::plugin, render::plugin));
+            .add_plugins(render::plugin);
+        inference::add_to(app, self.highest_tier);
+        agents::add_to(app, self.agent_schedule);
     }
 }
 
@@ -98,12 +130,19 @@ impl Plugin for InferPlugin {
 pub enum InferSystems {
     /// In `PreUpdate`: answers that have arrived are handed out.
     Receive,
-    /// In `PostUpdate`: requests made through [`Inference`] go to the GPU.
+    /// In [`InferPlugin::agent_schedule`]: your systems write [`Observation`]s.
+    Observe,
+    /// After `Observe`: [`Agent`]s decide.
+    Decide,
+    /// After `Decide`: your systems read [`Action`]s.
+    Act,
+    /// In `PostUpdate`: requests made through [`Inference`] run on the CPU or go to the GPU.
     Submit,
     /// In `RenderGraph`: [`Network`]s run, unless they depend on what a camera renders.
     BeforeCameras,
     /// In `RenderGraph`: the remaining [`Network`]s run.
     AfterCameras,
     /// In `Core2d` and `Core3d`: [`NeuralEffect`]s of one stage run.
+    #[cfg(feature = "render")]
     Effect(EffectStage),
 }

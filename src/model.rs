@@ -1,7 +1,7 @@
 //! The model asset and its loader.
 
 use crate::{
-    InferError, Lut, ModelSettings, Operators, PictureSettings,
+    InferError, ModelSettings, Operators, PictureSettings,
     error::{Result, unreadable},
 };
 use bevy::{
@@ -115,7 +115,8 @@ impl AssetLoader for OnnxLoader {
 #[derive(SystemParam)]
 pub(crate) struct Models<'w> {
     pub assets: Res<'w, Assets<NeuralModel>>,
-    luts: Res<'w, Assets<Lut>>,
+    #[cfg(feature = "render")]
+    luts: Res<'w, Assets<crate::Lut>>,
     server: Res<'w, AssetServer>,
 }
 
@@ -126,7 +127,8 @@ impl Models<'_> {
     }
 
     /// The same for a look-up table.
-    pub fn lut(&self, handle: &Handle<Lut>) -> Result<Option<&Lut>> {
+    #[cfg(feature = "render")]
+    pub fn lut(&self, handle: &Handle<crate::Lut>) -> Result<Option<&crate::Lut>> {
         self.find(&self.luts, handle, "look-up table")
     }
 

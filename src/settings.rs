@@ -1,6 +1,6 @@
 //! What an ONNX file does not say about itself: its picture conventions and precision.
 
-use crate::{InferError, Precision, error::Result};
+use crate::{InferError, PolicySettings, Precision, error::Result};
 use bevy::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -19,6 +19,8 @@ pub struct ModelSettings {
     pub output: PictureSettings,
     /// Conventions that replace `input` or `output` for the input or output of that name.
     pub named: BTreeMap<String, PictureSettings>,
+    /// How agents use the model.
+    pub policy: PolicySettings,
 }
 
 /// How a picture is held in a tensor.

@@ -81,8 +81,11 @@ fn run(arguments: &Arguments) -> common::Result {
     };
 
     let mut app = App::new();
-    app.add_plugins((plugins.set(assets), InferPlugin { highest_tier: arguments.tier }))
-        .add_plugins((scene::plugin, controls::plugin));
+    app.add_plugins((
+        plugins.set(assets),
+        InferPlugin { highest_tier: arguments.tier, ..default() },
+    ))
+    .add_plugins((scene::plugin, controls::plugin));
     let camera = spawn_camera(app.world_mut(), styles, arguments);
     match screenshot {
         Some(file) => take_screenshot(&mut app, camera, file, arguments),

@@ -1,25 +1,38 @@
-//! The [`Inference`] resource: the engine on Bevy's device, and one-off requests to it.
+//! The [`Inference`] resource: one-off requests to models.
 
+#[cfg(feature = "render")]
+mod engine;
+mod lane;
+mod question;
 mod queue;
 
+pub use question::Question;
+
 use crate::{
-    InferError, InferSystems, NeuralModel, Outputs, Tensor, Tier, error::Result, model::Models,
+    Device, InferSystems, NeuralModel, Outputs, Tensor, Tier, batch::Backend, error::Result,
+    model::Models,
 };
-use bevy::{
-    prelude::*,
-    render::renderer::{RenderAdapter, RenderDevice, RenderQueue},
-    tasks::{AsyncComputeTaskPool, Task, futures::check_ready},
-};
-use bevy_infer_engine::gpu::Gpu;
-use queue::{Question, Queue};
+use bevy::{asset::AssetEventSystems, prelude::*};
+use lane::Pending;
+use queue::Queue;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) fn plugin(app: &mut App) {
-    app.add_systems(PreUpdate, (start_engine, receive).chain().in_set(InferSystems::Receive))
-        .add_systems(PostUpdate, submit.in_set(InferSystems::Submit));
+pub(crate) fn add_to(app: &mut App, highest_tier: Tier) {
+    // An asset that a request finds must reach the renderer in the same frame.
+    app.configure_sets(PostUpdate, InferSystems::Submit.before(AssetEventSystems))
+        .add_systems(PreUpdate, receive.in_set(InferSystems::Receive))
+        .add_systems(PostUpdate, submit.in_set(InferSystems::Submit))
+        .insert_resource(Inference { backend: default(), queue: default(), submitted: 0 });
+    #[cfg(feature = "render")]
+    app.add_systems(
+        PreUpdate,
+        engine::start.with_input(highest_tier).before(receive).in_set(InferSystems::Receive),
+    );
+    #[cfg(not(feature = "render"))]
+    let _ = highest_tier;
 }
 
-/// Says what the GPU can do, and runs models on tensors without ever blocking a frame.
+/// Runs models on request, and says what the GPU can do.
 ///
 /// ```no_run
 /// # use bevy::prelude::*;
@@ -38,56 +51,62 @@ pub(crate) fn plugin(app: &mut App) {
 /// ```
 #[derive(Resource)]
 pub struct Inference {
-    highest_tier: Tier,
-    starting: Option<Task<Result<Gpu>>>,
-    gpu: Option<Result<Gpu>>,
+    pub(crate) backend: Backend,
     queue: Queue,
     submitted: u64,
 }
 
 impl Inference {
-    pub(crate) fn new(highest_tier: Tier) -> Self {
-        Self { highest_tier, starting: None, gpu: None, queue: Queue::default(), submitted: 0 }
-    }
-
-    /// The engine on Bevy's device, or `None` until its start-up check has finished.
+    /// Asks for one run of a model, in full precision unless its settings pin half. A frame's
+    /// questions to one model, with the same shapes, run as one batch.
     ///
-    /// # Errors
-    /// If there is no device, or it cannot run networks.
-    pub fn gpu(&self) -> Result<Option<&Gpu>> {
-        let gpu = self.gpu.as_ref().map(Result::as_ref);
-        gpu.transpose().map_err(Clone::clone)
+    /// The answer, or the error, comes both as an [`Answered`] event and through the returned
+    /// [`Request`], which may be dropped.
+    pub fn ask(&mut self, question: Question) -> Request {
+        let request = self.request();
+        self.queue.waiting.push(Pending { request: request.clone(), question });
+        request
     }
 
-    /// The tier of kernels in use, once it is known.
-    pub fn tier(&self) -> Option<Tier> {
-        Some(self.gpu().ok()??.tier())
-    }
-
-    /// Why the tier is what it is, once it is known.
-    pub fn tier_reason(&self) -> Option<&str> {
-        Some(self.gpu().ok()??.tier_reason())
-    }
-
-    /// Asks for one run of `model` on inputs given by name, in full precision unless its settings
-    /// pin half. The model need not have loaded yet.
-    ///
-    /// The answer, or the error, comes in a later frame, both as an [`Answered`] event and through
-    /// the returned [`Request`], which may be dropped.
+    /// [`Self::ask`], for inputs that are all tensors.
     pub fn submit<N: Into<String>>(
         &mut self,
         model: &Handle<NeuralModel>,
         inputs: impl IntoIterator<Item = (N, Tensor)>,
     ) -> Request {
+        self.ask(Question::new(model.clone()).with_tensors(inputs))
+    }
+
+    /// Runs `model` on the CPU, and blocks for its outputs. The first call with each set of shapes
+    /// also builds a program.
+    ///
+    /// # Errors
+    /// If the inputs do not fit the model, or the CPU cannot run it.
+    pub fn run_blocking<N: Into<String>>(
+        &mut self,
+        model: &NeuralModel,
+        inputs: impl IntoIterator<Item = (N, Tensor)>,
+    ) -> Result<Outputs> {
+        let question = Question::new(default()).with_tensors(inputs).on(Device::Cpu);
+        let resolved = question.resolve(
+            model,
+            #[cfg(feature = "render")]
+            None,
+        )?;
+        let pending = Pending { request: self.request(), question };
+        self.queue.run(&self.backend, pending, resolved.expect("tensors need no loading"))
+    }
+
+    fn request(&mut self) -> Request {
         self.submitted += 1;
-        let request = Request { id: RequestId(self.submitted), answer: Arc::default() };
-        let inputs = inputs.into_iter().map(|(name, tensor)| (name.into(), tensor));
-        self.queue.push(Question {
-            request: request.clone(),
-            model: model.clone(),
-            inputs: inputs.collect(),
-        });
-        request
+        Request { id: RequestId(self.submitted), answer: Arc::default() }
+    }
+
+    fn hand_out(&mut self, mut commands: Commands) {
+        for (request, answer) in self.queue.take_replies() {
+            let answer = request.answer.get_or_init(|| answer).clone();
+            commands.trigger(Answered { request: request.id, answer });
+        }
     }
 }
 
@@ -114,7 +133,8 @@ impl Request {
     }
 }
 
-/// Triggered once for every [`Request`], in [`InferSystems::Receive`].
+/// Triggered once for every [`Request`], in [`InferSystems::Submit`] if the CPU answers it, and
+/// in [`InferSystems::Receive`] if the GPU does.
 #[derive(Event, Clone, Debug)]
 pub struct Answered {
     /// The request that this answers.
@@ -123,48 +143,25 @@ pub struct Answered {
     pub answer: Result<Outputs>,
 }
 
-/// Starts the engine on a task, and again whenever Bevy replaces a lost device.
-fn start_engine(
+fn submit(
     mut inference: ResMut<Inference>,
-    renderer: Option<Res<RenderDevice>>,
-    adapter: Option<Res<RenderAdapter>>,
-    queue: Option<Res<RenderQueue>>,
+    models: Models,
+    #[cfg(feature = "render")] assets: crate::batch::links::LinkedAssets,
+    commands: Commands,
 ) {
-    let (Some(device), Some(adapter), Some(queue)) = (renderer, adapter, queue) else {
-        inference.gpu = Some(Err(InferError::NoRenderer));
-        return;
-    };
-    if device.is_changed() {
-        let adapter = wgpu::Adapter::clone(&adapter);
-        let (device, queue) = (device.wgpu_device().clone(), wgpu::Queue::clone(&queue));
-        let highest = inference.highest_tier;
-        let start = async move { Ok(Gpu::new(&adapter, device, queue, highest)?) };
-        inference.starting = Some(AsyncComputeTaskPool::get().spawn(start));
-        inference.gpu = None;
-        inference.queue.forget_device();
-    }
-    if let Some(gpu) = inference.starting.as_mut().and_then(check_ready) {
-        if let Ok(gpu) = &gpu {
-            info!("Networks run on the {} tier: {}", gpu.tier(), gpu.tier_reason());
-        }
-        inference.starting = None;
-        inference.gpu = Some(gpu);
-    }
+    let Inference { backend, queue, .. } = &mut *inference;
+    queue.submit(backend, &models, |Pending { question, .. }| {
+        let Some(model) = models.get(&question.model)? else { return Ok(None) };
+        question.resolve(
+            model,
+            #[cfg(feature = "render")]
+            Some(&assets),
+        )
+    });
+    inference.hand_out(commands);
 }
 
-fn submit(mut inference: ResMut<Inference>, models: Models) {
-    let Inference { gpu, queue, .. } = &mut *inference;
-    if let Some(gpu) = gpu {
-        queue.submit(gpu.as_ref(), &models);
-    }
-}
-
-fn receive(mut inference: ResMut<Inference>, mut commands: Commands) {
-    let Inference { gpu, queue, .. } = &mut *inference;
-    let gpu = gpu.as_ref().and_then(|gpu| gpu.as_ref().ok());
-    for (request, answer) in queue.receive(gpu) {
-        let answer = request.answer.get_or_init(|| answer).clone();
-        let request = request.id;
-        commands.trigger(Answered { request, answer });
-    }
+fn receive(mut inference: ResMut<Inference>, commands: Commands) {
+    inference.queue.receive();
+    inference.hand_out(commands);
 }

@@ -1,210 +1,134 @@
-//! Takes requests from waiting, through compiling and running, to answered.
+//! Takes requests from waiting, through their lanes, to answered.
 
-use super::Request;
-use crate::{
-    InferError, NeuralModel, Outputs, Precision, Tensor,
-    compiled::Compiled,
-    error::Result,
-    model::{Models, position},
+use super::{
+    lane::{Lane, Pending, Replies},
+    question::Resolved,
 };
-use bevy::{
-    platform::collections::HashMap,
-    prelude::*,
-    tasks::{AsyncComputeTaskPool, Task, futures::check_ready},
-};
-use bevy_infer_engine::{
-    Argument,
-    gpu::{Gpu, Readback},
-};
-use std::{
-    collections::{BTreeMap, VecDeque},
-    mem::take,
-};
+use crate::{Outputs, batch::Backend, error::Result, model::Models};
+use bevy::platform::collections::HashSet;
+use std::mem::take;
 
 /// Programs kept for a model, one for each set of input shapes. The least recently used goes first.
-const PROGRAMS_PER_MODEL: usize = 8;
-/// Idle staging buffers kept for a program.
-const SPARE_READBACKS: usize = 64;
-
-pub(super) struct Question {
-    pub request: Request,
-    pub model: Handle<NeuralModel>,
-    pub inputs: BTreeMap<String, Tensor>,
-}
+const LANES_PER_MODEL: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    waiting: Vec<Question>,
-    models: HashMap<AssetId<NeuralModel>, Programs>,
-    refused: Vec<(Request, Result<Outputs>)>,
-}
-
-/// The programs of one model, the most recently used last.
-#[derive(Default)]
-struct Programs {
-    ready: Vec<Lane>,
-    /// The program being built, and the inputs that it is for.
-    building: Option<(Vec<Tensor>, Task<Result<Compiled>>)>,
-}
-
-/// A program and the runs of it that are on their way.
-struct Lane {
-    compiled: Compiled,
-    running: VecDeque<(Question, Readback)>,
-    spare: Vec<Readback>,
+    pub waiting: Vec<Pending>,
+    /// The most recently used last.
+    lanes: Vec<Lane>,
+    replies: Replies,
 }
 
 impl Queue {
-    pub fn push(&mut self, question: Question) {
-        self.waiting.push(question);
-    }
-
     /// Drops all that belongs to a lost device. What was running on it is asked again.
+    #[cfg(feature = "render")]
     pub fn forget_device(&mut self) {
-        let lanes = self.models.drain().flat_map(|(_, programs)| programs.ready);
-        let running = lanes.flat_map(|lane| lane.running);
-        self.waiting.extend(running.map(|(question, _)| question));
+        self.waiting.extend(self.lanes.drain(..).flat_map(|mut lane| lane.abandon()));
     }
 
-    pub fn submit(&mut self, gpu: std::result::Result<&Gpu, &InferError>, models: &Models) {
-        self.models.retain(|&id, programs| {
-            programs.evict(models.assets.get(id));
-            models.assets.contains(id) || !programs.ready.is_empty()
-        });
-        for question in take(&mut self.waiting) {
-            let lane = gpu.map_err(Clone::clone).and_then(|gpu| {
-                let Some(model) = models.get(&question.model)? else {
-                    return Ok(None);
-                };
-                let inputs = in_order(model, &question.inputs)?;
-                let programs = self.models.entry(question.model.id()).or_default();
-                let Some(lane) = programs.lane(gpu, model, &inputs)? else {
-                    return Ok(None);
-                };
-                let readback = lane.run(gpu, &inputs, question.request.id.0)?;
-                Ok(Some((lane, readback)))
-            });
-            match lane {
-                Ok(Some((lane, readback))) => lane.running.push_back((question, readback)),
-                Ok(None) => self.waiting.push(question),
-                Err(error) => self.refused.push((question.request, Err(error))),
-            }
-        }
-    }
-
-    /// The answers that have arrived, in the order of their requests.
-    pub fn receive(&mut self, gpu: Option<&Gpu>) -> Vec<(Request, Result<Outputs>)> {
-        let mut answers = take(&mut self.refused);
-        let mut lanes = self.models.values().flat_map(|programs| &programs.ready);
-        if let Some(gpu) = gpu.filter(|_| lanes.any(|lane| !lane.running.is_empty())) {
-            // Fails only when waiting, which this does not.
-            _ = gpu.device().poll(wgpu::PollType::Poll);
-        }
-        for programs in self.models.values_mut() {
-            programs.ready.retain_mut(|lane| {
-                while let Some((request, answer)) = lane.next_answer() {
-                    let failed = answer.is_err();
-                    answers.push((request, answer));
-                    // A program's overflow flag stays set, so later requests need a fresh one.
-                    if failed {
-                        self.waiting.extend(lane.running.drain(..).map(|(question, _)| question));
-                        return false;
-                    }
-                }
-                true
-            });
-        }
-        answers.sort_by_key(|(request, _)| request.id);
-        answers
-    }
-}
-
-impl Programs {
-    /// Drops idle programs that are for an older version of the model, or too many.
-    fn evict(&mut self, current: Option<&NeuralModel>) {
-        let mut excess = self.ready.len().saturating_sub(PROGRAMS_PER_MODEL);
-        self.ready.retain(|lane| {
-            let unwanted = excess > 0 || Some(&lane.compiled.model) != current;
-            excess = excess.saturating_sub(1);
-            !(unwanted && lane.running.is_empty())
-        });
-    }
-
-    /// The program for these inputs, or `None` while it is yet to be built.
-    fn lane(
+    /// Runs every request that can run. `resolve` gives none for one that must wait for an asset.
+    pub fn submit(
         &mut self,
-        gpu: &Gpu,
-        model: &NeuralModel,
-        inputs: &[Tensor],
-    ) -> Result<Option<&mut Lane>> {
-        if let Some(built) = self.building.as_mut().and_then(|(_, task)| check_ready(task)) {
-            let built_for = self.building.take().map(|(inputs, _)| inputs);
-            match built {
-                Ok(compiled) => {
-                    self.ready.push(Lane { compiled, running: VecDeque::new(), spare: Vec::new() })
+        backend: &Backend,
+        models: &Models,
+        resolve: impl Fn(&Pending) -> Result<Option<Resolved>>,
+    ) {
+        self.lanes.iter_mut().for_each(Lane::begin_frame);
+        self.waiting.sort_by_key(|pending| pending.request.id);
+        // Requests that share a buffer run in the order in which they were made.
+        let (mut awaited, mut in_use) = (HashSet::new(), HashSet::new());
+        for pending in take(&mut self.waiting) {
+            let admitted = resolve(&pending).and_then(|question| {
+                let Some(question) = question else { return Ok(None) };
+                let has_room = self.lane(&question, |_| true).has_room()?;
+                let is_next = !pending.question.buffers().any(|buffer| awaited.contains(&buffer));
+                Ok((has_room && is_next).then_some(question))
+            });
+            match admitted {
+                Ok(Some(question)) => {
+                    if pending.question.buffers().any(|buffer| in_use.contains(&buffer)) {
+                        self.lanes.iter_mut().filter(|lane| lane.is_on_gpu()).for_each(Lane::send);
+                        in_use.clear();
+                    }
+                    in_use.extend(pending.question.buffers());
+                    self.lane(&question, |_| true).gather(pending, question);
                 }
-                Err(error) if built_for.as_deref() == Some(inputs) => return Err(error),
-                Err(_) => {}
+                Ok(None) => {
+                    awaited.extend(pending.question.buffers());
+                    self.waiting.push(pending);
+                }
+                Err(error) => self.replies.push((pending.request, Err(error))),
             }
         }
-        let fits = |Lane { compiled, .. }: &Lane| {
-            let mut inputs = inputs.iter().enumerate();
-            compiled.model == *model && inputs.all(|(index, input)| compiled.takes(index, input))
-        };
-        if let Some(index) = self.ready.iter().position(fits) {
-            self.ready[index..].rotate_left(1);
-            return Ok(self.ready.last_mut());
+        for lane in &mut self.lanes {
+            lane.send();
+            lane.end_frame(backend);
+            if !lane.is_on_gpu() {
+                lane.receive(&mut self.replies);
+            }
         }
-        self.building.get_or_insert_with(|| {
-            let (gpu, model) = (gpu.clone(), model.clone());
-            let arguments: Vec<_> = inputs.iter().cloned().map(Argument::Data).collect();
-            let task = AsyncComputeTaskPool::get().spawn(async move {
-                let graph = model.onnx().lower(&arguments, None)?;
-                let precision = model.settings().precision.unwrap_or(Precision::Full);
-                Compiled::new(&gpu, &model, &arguments, &graph, precision)
-            });
-            (inputs.to_vec(), task)
+        self.lanes.retain(|lane| {
+            let is_current = || models.assets.iter().any(|(_, model)| *model == lane.first.model);
+            !lane.has_failed() && (!lane.is_idle() || is_current())
         });
-        Ok(None)
+        self.evict();
     }
-}
 
-impl Lane {
-    /// Each run is its own submission, so that the queue orders it after its own inputs' writes.
-    fn run(&mut self, gpu: &Gpu, inputs: &[Tensor], seed: u64) -> Result<Readback> {
-        let program = &self.compiled.program;
-        for (index, input) in inputs.iter().enumerate() {
-            program.write_input(index, input)?;
+    /// Runs one request on the CPU, and builds its program first if need be.
+    pub fn run(
+        &mut self,
+        backend: &Backend,
+        pending: Pending,
+        question: Resolved,
+    ) -> Result<Outputs> {
+        let lane = self.lane(&question, Lane::is_ready);
+        if !lane.is_ready()
+            && let Err(error) = lane.build_now(backend)
+        {
+            self.lanes.pop();
+            return Err(error);
         }
-        program.set_seed(seed);
-        let mut readback = self.spare.pop().unwrap_or_else(|| program.readback());
-        let mut encoder = gpu.device().create_command_encoder(&default());
-        program.record(&mut encoder, None);
-        readback.request(&mut encoder);
-        gpu.queue().submit([encoder.finish()]);
-        Ok(readback)
+        let mut replies = Vec::new();
+        lane.gather(pending, question);
+        lane.send();
+        lane.receive(&mut replies);
+        self.evict();
+        replies.pop().expect("the CPU answers at once").1
     }
 
-    fn next_answer(&mut self) -> Option<(Request, Result<Outputs>)> {
-        let tensors = self.running.front_mut()?.1.poll()?;
-        let (question, readback) = self.running.pop_front()?;
-        if self.spare.len() < SPARE_READBACKS {
-            self.spare.push(readback);
+    /// Collects what the GPU has finished.
+    pub fn receive(&mut self) {
+        self.lanes.retain_mut(|lane| {
+            let is_usable = lane.receive(&mut self.replies);
+            if !is_usable {
+                self.waiting.extend(lane.abandon());
+            }
+            is_usable
+        });
+    }
+
+    /// The answers that have not been handed out, in the order of their requests.
+    pub fn take_replies(&mut self) -> Replies {
+        self.replies.sort_by_key(|(request, _)| request.id);
+        take(&mut self.replies)
+    }
+
+    /// The lane for `question`, which becomes the last. It is new if none that serves `will_do`.
+    fn lane(&mut self, question: &Resolved, will_do: fn(&Lane) -> bool) -> &mut Lane {
+        match self.lanes.iter().rposition(|lane| will_do(lane) && lane.serves(question)) {
+            Some(index) => self.lanes[index..].rotate_left(1),
+            None => self.lanes.push(Lane::new(question.clone())),
         }
-        let names = self.compiled.model.onnx().outputs().iter().map(|port| port.name.clone());
-        let outputs = tensors.map(|tensors| Outputs::new(names, tensors));
-        Some((question.request, outputs.map_err(Into::into)))
+        self.lanes.last_mut().expect("one was found or added")
     }
-}
 
-fn in_order(model: &NeuralModel, inputs: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
-    let ports = model.onnx().inputs();
-    for name in inputs.keys() {
-        position(ports, name, "input")?;
+    fn evict(&mut self) {
+        for index in (0..self.lanes.len()).rev() {
+            let (lane, later) = (&self.lanes[index], &self.lanes[index + 1..]);
+            let rivals = later.iter().filter(|other| other.first.model == lane.first.model);
+            if lane.is_idle() && rivals.count() >= LANES_PER_MODEL {
+                self.lanes.remove(index);
+            }
+        }
     }
-    let tensor = |name: &String| {
-        let missing = || InferError::Binding(format!("the model's input {name:?} was not given"));
-        inputs.get(name).cloned().ok_or_else(missing)
-    };
-    ports.iter().map(|port| tensor(&port.name)).collect()
 }

@@ -154,11 +154,11 @@ impl GpuAssets<'_, '_> {
         surface.filter(|surface| !surface.rect.is_empty()).ok_or(Unavailable::Waiting)
     }
 
-    fn image(&self, handle: &Handle<Image>) -> Found<&GpuImage> {
+    pub fn image(&self, handle: &Handle<Image>) -> Found<&GpuImage> {
         self.images.get(handle).ok_or(Unavailable::Waiting)
     }
 
-    fn buffer(&self, handle: &Handle<ShaderBuffer>) -> Found<Buffer> {
+    pub fn buffer(&self, handle: &Handle<ShaderBuffer>) -> Found<Buffer> {
         Ok(self.buffers.get(handle).ok_or(Unavailable::Waiting)?.buffer.clone())
     }
 }

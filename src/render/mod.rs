@@ -5,6 +5,7 @@
 //! on a task and keeps it, as a `Pass`, for as long as the recipe stays the same.
 
 mod conversion;
+mod errands;
 mod frame;
 mod job;
 mod order;
@@ -62,6 +63,7 @@ pub(crate) fn plugin(app: &mut App) {
             )
                 .in_set(RenderGraphSystems::Render),
         );
+    errands::add_to(render_app);
     add_effects(render_app, Core2d, Core2dSystems::EarlyPostProcess, Core2dSystems::PostProcess);
     add_effects(render_app, Core3d, Core3dSystems::EarlyPostProcess, Core3dSystems::PostProcess);
     embedded_asset!(app, "conversion.wgsl");

@@ -10,9 +10,11 @@ use bevy::{
     render::{
         error_handler::{RenderErrorHandler, RenderErrorPolicy},
         renderer::RenderDevice,
+        storage::ShaderBuffer,
     },
 };
 use bevy_infer::*;
+use image::RgbaImage;
 
 #[derive(Resource, Default)]
 struct Heard(Vec<Answered>);
@@ -21,8 +23,18 @@ fn rows(count: usize, value: f32) -> Tensor {
     Tensor::new([count, 3], vec![value; count * 3]).unwrap()
 }
 
+fn question(model: &Handle<NeuralModel>, inputs: &[(&str, Tensor)]) -> Question {
+    let add = |question: Question, (name, tensor)| question.with_input(name, tensor);
+    inputs.iter().cloned().fold(Question::new(model.clone()), add)
+}
+
+fn ask(app: &mut App, question: Question) -> Request {
+    app.world_mut().resource_mut::<Inference>().ask(question)
+}
+
+/// Asks the GPU.
 fn submit(app: &mut App, model: &Handle<NeuralModel>, inputs: &[(&str, Tensor)]) -> Request {
-    app.world_mut().resource_mut::<Inference>().submit(model, inputs.iter().cloned())
+    ask(app, question(model, inputs).on(Device::Gpu))
 }
 
 fn answer(game: &mut Game, request: &Request) -> Result<Outputs, InferError> {
@@ -109,13 +121,16 @@ fn an_overflow_in_pinned_half_fails_only_its_own_request() {
 }
 
 #[test]
-fn without_a_renderer_everything_says_so() {
+fn without_a_renderer_all_that_needs_one_says_so() {
     let mut app = App::new();
     app.add_plugins((MinimalPlugins, AssetPlugin::default(), InferPlugin::default()));
     let network = app.world_mut().spawn(Network::new(default())).id();
-    let request = submit(&mut app, &default(), &[]);
-    app.update();
-    app.update();
+    let model =
+        app.world_mut().add_asset(NeuralModel::new(models::double().model(), default()).unwrap());
+    let request = submit(&mut app, &model, &[("x", rows(1, 0.0))]);
+    while request.poll().is_none() {
+        app.update();
+    }
     assert_eq!(request.poll(), Some(&Err(InferError::NoRenderer)));
     assert_eq!(app.world().get(network), Some(&NetworkState::Failed(InferError::NoRenderer)));
 }
@@ -145,4 +160,84 @@ fn networks_and_requests_come_back_when_the_app_recovers_a_lost_device() {
     assert!(matches!(doomed, Err(InferError::Engine(engine::Error::Device(_)))), "{doomed:?}");
     let request = submit(&mut game, &double, &[("x", rows(1, 4.0))]);
     assert_eq!(answer(&mut game, &request).unwrap().get("y"), Some(&rows(1, 8.0)));
+}
+
+#[test]
+fn a_server_answers_in_the_same_frame_or_blocks() {
+    let mut app = App::new();
+    app.add_plugins((MinimalPlugins, AssetPlugin::default(), InferPlugin::default()));
+    let asset = NeuralModel::new(models::double().model(), default()).unwrap();
+    let model = app.world_mut().add_asset(asset.clone());
+    let mut inference = app.world_mut().resource_mut::<Inference>();
+    let outputs = inference.run_blocking(&asset, [("x", rows(2, 1.0))]).unwrap();
+    assert_eq!(outputs.get("y"), Some(&rows(2, 2.0)));
+    assert!(inference.run_blocking(&asset, [("z", rows(2, 1.0))]).is_err());
+
+    let first = inference.submit(&model, [("x", rows(1, 0.0))]);
+    while first.poll().is_none() {
+        app.update();
+    }
+    let mut inference = app.world_mut().resource_mut::<Inference>();
+    let requests: Vec<_> =
+        (0..85).map(|i| inference.submit(&model, [("x", rows(1, i as f32))])).collect();
+    app.update();
+    for (i, request) in requests.iter().enumerate() {
+        let outputs = request.poll().unwrap().as_ref().unwrap();
+        assert_eq!(outputs.get("y"), Some(&rows(1, 2.0 * i as f32)));
+    }
+}
+
+#[test]
+fn a_frames_requests_are_one_run_in_which_a_nan_stays_in_its_own() {
+    let mut game = Game::new();
+    let model = game.model(&models::offset(1.0));
+    let picture = |value: f32| Tensor::new([1, 3, 2, 3], vec![value; 18]).unwrap();
+    let mut objects_after = |count: usize| {
+        let value = |index: usize| if index == 5 { f32::NAN } else { index as f32 };
+        let ask = |index| submit(&mut game, &model, &[("x", picture(value(index)))]);
+        let requests: Vec<_> = (0..count).map(ask).collect();
+        for (index, request) in requests.iter().enumerate().filter(|&(index, _)| index != 5) {
+            assert_eq!(answer(&mut game, request).unwrap().get("y"), Some(&picture(value(index))));
+        }
+        game.gpu_objects()
+    };
+    // Each run that is on its way has staging buffers of its own, which are then kept.
+    assert_eq!(objects_after(1), objects_after(100));
+}
+
+#[test]
+fn images_and_buffers_go_in_and_an_output_stays_on_the_gpu_for_the_next_request() {
+    let mut game = Game::new();
+    let (invert, gain) = (game.model(&models::invert()), game.model(&models::gain()));
+    let shades = [0, 51, 102].map(|shade| RgbaImage::from_pixel(2, 1, [shade, 0, 255, 255].into()));
+    let images = shades.map(|picture| game.picture(&picture));
+    let between = game.add(ShaderBuffer::with_size(24, default()));
+    let small = game.add(ShaderBuffer::with_size(4, default()));
+    let inverting =
+        |image: &Handle<Image>| Question::new(invert.clone()).with_input("x", image.clone());
+
+    let direct = images.each_ref().map(|image| ask(&mut game, inverting(image)));
+    let chained = images.each_ref().map(|image| {
+        let kept = ask(&mut game, inverting(image).with_output("y", between.clone()));
+        let buffer = Input::Buffer { buffer: between.clone(), shape: vec![1, 3, 1, 2] };
+        let twice = question(&gain, &[("gain", Tensor::new([1], vec![2.0_f32]).unwrap())]);
+        (kept, ask(&mut game, twice.with_input("x", buffer)))
+    });
+    let too_small = ask(&mut game, inverting(&images[0]).with_output("y", small));
+    let on_cpu = ask(&mut game, inverting(&images[0]).on(Device::Cpu));
+
+    for (index, (kept, doubled)) in chained.iter().enumerate() {
+        let red = 1.0 - 0.2 * index as f32;
+        let expected = [red, red, 1.0, 1.0, 0.0, 0.0];
+        assert_values(
+            answer(&mut game, &direct[index]).unwrap().get("y").unwrap(),
+            &expected,
+            1e-3,
+        );
+        assert_eq!(answer(&mut game, kept).unwrap().iter().count(), 0);
+        let doubled = answer(&mut game, doubled).unwrap();
+        assert_values(doubled.get("y").unwrap(), &expected.map(|x| 2.0 * x), 1e-3);
+    }
+    assert!(answer(&mut game, &too_small).unwrap_err().to_string().contains("needs 24"));
+    assert!(answer(&mut game, &on_cpu).unwrap_err().to_string().contains("the CPU was asked for"));
 }

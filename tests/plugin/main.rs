@@ -1,5 +1,6 @@
 //! The plugin, run headless on a real adapter and judged by the pixels and tensors that come out.
 
+mod agents;
 mod bindings;
 mod cadence;
 mod camera;

@@ -26,7 +26,8 @@ fn every_shipped_style_gets_half_precision_and_is_right_in_it() {
         ("scream", Tier::Matrix),
         ("composition", Tier::Matrix),
     ] {
-        let mut game = Game::with(Path::new("assets/models"), InferPlugin { highest_tier: tier });
+        let mut game =
+            Game::with(Path::new("assets/models"), InferPlugin { highest_tier: tier, ..default() });
         let model = game.world().load_asset(format!("{name}.onnx"));
         let (network, target) = game.filter(model.clone(), &picture);
         let program = game.ready(network);

@@ -6,9 +6,17 @@
 
 pub mod cpu;
 mod error;
+#[cfg(feature = "gpu")]
 pub mod gpu;
+/// Without the `gpu` feature, only the settings, so that a server can read a game's files.
+#[cfg(not(feature = "gpu"))]
+pub mod gpu {
+    mod options;
+    pub use options::{Kernels, Options, Precision, Tier};
+}
 pub mod graph;
 pub mod onnx;
+#[cfg(feature = "gpu")]
 mod optimize;
 
 pub use error::{Error, Result};

@@ -11,14 +11,13 @@ mod vector;
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use matrix::PackedWeights;
 use memory::{Buffer, Operands, Scratch};
 use plan::Plan;
 
 use crate::{
     Graph, Result, Tensor,
-    graph::{Element, check_input, check_input_count},
+    graph::{check_input, check_input_count},
 };
 
 /// A graph with its buffers planned and its weights packed, which runs on the calling thread.
@@ -51,16 +50,15 @@ impl Program {
         Ok(Self { plan: Arc::new(plan), buffers, scratch: Scratch::default() })
     }
 
-    /// The elements of an input, if they are of type `T`. They last from run to run.
-    pub fn input_mut<T: Element + Pod>(&mut self, index: usize) -> Option<&mut [T]> {
+    /// The bytes of an input's elements, as in a [`Tensor`]. They last from run to run.
+    pub fn input_mut(&mut self, index: usize) -> &mut [u8] {
         let input = &self.plan.inputs[index];
-        (input.ty.dtype == T::DTYPE).then(|| self.buffers[input.buffer].room(input.ty.len()))
+        self.buffers[input.buffer].room(input.ty.len() * input.ty.dtype.size())
     }
 
-    /// The elements of an output after a run, if they are of type `T`.
-    pub fn output<T: Element + Pod>(&self, index: usize) -> Option<&[T]> {
-        let output = &self.plan.outputs[index];
-        (output.ty.dtype == T::DTYPE).then(|| bytemuck::cast_slice(output.bytes(&self.buffers)))
+    /// The bytes of an output's elements after a run.
+    pub fn output(&self, index: usize) -> &[u8] {
+        self.plan.outputs[index].bytes(&self.buffers)
     }
 
     /// Sets the seed of random operators. It starts at 0.

@@ -1,0 +1,142 @@
+//! Turns an agent's observation into a policy's row of numbers, and a row into its action.
+
+use super::{
+    Action, Observation,
+    observation::{Kind, Reading},
+    policy::{Policy, Sensor},
+};
+use crate::{InferError, error::Result, model::position};
+
+const FLOAT: usize = size_of::<f32>();
+
+impl Policy {
+    /// Adds an agent's question to `rows`, with zeros for pictures. After an error, a part of it
+    /// may have been added.
+    #[inline]
+    pub fn ask(&self, observation: &Observation, memory: &[f32], rows: &mut Vec<u8>) -> Result<()> {
+        let joined = &observation.joined[..];
+        let is_plain = observation.details.is_none() && joined.len() == self.observation_len;
+        if is_plain && self.mask_len + self.memory_len == 0 && are_finite(joined) {
+            rows.extend_from_slice(bytemuck::cast_slice(joined));
+            return Ok(());
+        }
+        self.ask_in_parts(observation, memory, rows)
+    }
+
+    fn ask_in_parts(
+        &self,
+        observation: &Observation,
+        memory: &[f32],
+        rows: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.add_sensors(observation, rows)?;
+        self.add_mask(observation.details.as_ref().map_or(&[], |details| &details.mask), rows)?;
+        let (expected, given) = (self.memory_len, memory.len());
+        match expected {
+            0 => Ok(()),
+            _ if given == 0 || given == expected => add(rows, memory, expected, "the memory"),
+            _ => bad(format!(
+                "the model remembers {expected} values, but the agent's state has {given}: reset it"
+            )),
+        }
+    }
+
+    fn add_sensors(&self, observation: &Observation, rows: &mut Vec<u8>) -> Result<()> {
+        let (named, mut joined) = (observation.named(), &observation.joined[..]);
+        for reading in named {
+            position(self.sensors.iter().map(|sensor| &sensor.port), &reading.name, "observation")?;
+        }
+        let reading = |sensor: &Sensor| named.iter().find(|own| own.name == sensor.port.name);
+        let unnamed = self.sensors.iter().filter(|sensor| reading(sensor).is_none());
+        let (expected, given) = (unnamed.clone().map(|s| s.ty.len()).sum::<usize>(), joined.len());
+        if expected != given {
+            let inputs: Vec<_> = unnamed.map(|sensor| sensor.port.to_string()).collect();
+            let inputs = inputs.join(", ");
+            return bad(format!(
+                "the model observes {expected} values ({inputs}), but got {given}"
+            ));
+        }
+        for sensor in &self.sensors {
+            let values = match reading(sensor) {
+                Some(reading) => sensor.values_of(reading)?,
+                None => joined.split_off(..sensor.ty.len()).expect("the lengths add up"),
+            };
+            add(rows, values, sensor.ty.len(), &sensor.port)?;
+        }
+        Ok(())
+    }
+
+    fn add_mask(&self, mut allowed: &[bool], rows: &mut Vec<u8>) -> Result<()> {
+        let (expected, given) = (self.mask_len, allowed.len());
+        if given != 0 && given != expected {
+            return bad(format!("the model can mask {expected} actions, but the mask has {given}"));
+        }
+        let mask = (0..expected).map(|at| f32::from(allowed.get(at).is_none_or(|&is| is)));
+        rows.extend(mask.flat_map(f32::to_ne_bytes));
+        for (index, &len) in self.layout.branches.iter().enumerate() {
+            if allowed.split_off(..len).is_some_and(|branch| !branch.contains(&true)) {
+                return bad(format!("the mask blocks every action of branch {index}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets an agent's action from its row, and gives its next memory.
+    #[inline]
+    pub fn answer<'a>(
+        &self,
+        rows: &'a [u8],
+        row: usize,
+        tick: u64,
+        action: &mut Action,
+    ) -> Result<impl Iterator<Item = f32> + use<'a>> {
+        let row = &rows.as_chunks::<FLOAT>().0[row * self.answer_len..][..self.answer_len];
+        let float = |&bytes: &[u8; FLOAT]| f32::from_ne_bytes(bytes);
+        if let Some(value) = row.iter().map(float).find(|value| !value.is_finite()) {
+            return bad(format!("the policy's answer to this observation holds {value}"));
+        }
+        let (actions, memory) = row.split_at(self.answer_len - self.memory_len);
+        action.set(actions, self.layout.continuous, tick);
+        Ok(memory.iter().map(float))
+    }
+}
+
+impl Sensor {
+    fn values_of<'a>(&self, reading: &'a Reading) -> Result<&'a [f32]> {
+        let (port, expected, given) = (&self.port, self.ty.len(), reading.values.len());
+        let each = self.ty.shape.last().copied().unwrap_or(1);
+        match reading.kind {
+            Kind::Whole if given != expected => {
+                bad(format!("{port} takes {expected} values, but got {given}"))
+            }
+            Kind::Entities if given > expected || !given.is_multiple_of(each) => bad(format!(
+                "{port} takes up to {expected} values, {each} for an entity, but got {given}"
+            )),
+            Kind::Whole | Kind::Entities => Ok(&reading.values),
+            Kind::Pictures if cfg!(feature = "render") => Ok(&[]),
+            Kind::Pictures => Err(InferError::NoRenderer),
+        }
+    }
+}
+
+/// Adds `values`, and zeros up to `len`.
+fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Display) -> Result<()> {
+    if !are_finite(values)
+        && let Some(at) = values.iter().position(|value| !value.is_finite())
+    {
+        return bad(format!("value {at} of {what} is {}", values[at]));
+    }
+    rows.extend_from_slice(bytemuck::cast_slice(values));
+    rows.resize(rows.len() + (len - values.len()) * FLOAT, 0);
+    Ok(())
+}
+
+/// Looks at all values, with no branch, so that it is done in vectors.
+#[inline]
+fn are_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+pub(super) fn bad<T>(why: String) -> Result<T> {
+    Err(InferError::Binding(why))
+}
