@@ -58,6 +58,10 @@ impl<T: Number> Group<'_, T> {
                 let mean = self.mean(|x| x);
                 self.mean(|x| (x - mean) * (x - mean)).cast()
             }
+            Reduction::SumExp => {
+                let peak: f64 = self.reduce(Reduction::Max).cast();
+                self.fold(0.0, |total, x| total + libm::exp(x.cast::<f64>() - peak)).cast()
+            }
             Reduction::ArgMin => self.position_of_first(Ordering::Less).cast(),
             Reduction::ArgMax => self.position_of_first(Ordering::Greater).cast(),
         }

@@ -106,7 +106,7 @@ impl Builder {
             ty.shape[axis] = 1;
         }
         let allowed = match kind {
-            Reduction::Mean | Reduction::Variance => ty.dtype.is_float(),
+            Reduction::Mean | Reduction::Variance | Reduction::SumExp => ty.dtype.is_float(),
             Reduction::Min | Reduction::Max => true,
             _ => ty.dtype != DType::Bool,
         };
@@ -192,7 +192,7 @@ pub(super) fn check_combine(op: Binary, dtype: DType) -> Result<()> {
 /// Infinities saturate to an integer type's limits.
 fn reduction_of_nothing(kind: Reduction, dtype: DType) -> Result<f64> {
     Ok(match kind {
-        Reduction::Sum => 0.0,
+        Reduction::Sum | Reduction::SumExp => 0.0,
         Reduction::Product => 1.0,
         Reduction::Min => f64::INFINITY,
         Reduction::Max if dtype == DType::Bool => 0.0,

@@ -237,6 +237,8 @@ pub enum Reduction {
     Mean,
     /// The mean squared distance from the mean, of floats.
     Variance,
+    /// The sum of `exp(x - max(x))`, of floats: the denominator of a softmax.
+    SumExp,
     /// The `i64` row-major position, among the reduced axes, of the first smallest.
     ArgMin,
     /// The `i64` row-major position, among the reduced axes, of the first largest.

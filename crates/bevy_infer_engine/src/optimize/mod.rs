@@ -7,6 +7,7 @@ mod joined_conv;
 mod long_scans;
 mod normalization;
 mod powers;
+mod softmax;
 mod upsampled_conv;
 mod variance;
 
@@ -19,6 +20,7 @@ use crate::{
 pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
     let graph = rewrite(graph, powers::simplify)?;
     let graph = rewrite(&graph, variance::recognize)?;
+    let graph = rewrite(&graph, softmax::recognize)?;
     let graph = rewrite(&graph, bias_before_norm::remove)?;
     let graph = normalization::fold(&graph)?;
     let graph = rewrite(&graph, joined_conv::split)?;

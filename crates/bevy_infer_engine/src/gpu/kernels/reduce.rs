@@ -48,7 +48,7 @@ impl Partials {
 
 struct Problem<'a> {
     group: &'a Group,
-    /// Variance, if the group has both that and a mean.
+    /// Of twin roots, the one whose state also holds the other.
     kind: Reduction,
     data: Value,
     dtype: DType,
@@ -83,7 +83,11 @@ impl<'a> Problem<'a> {
     fn new(planner: &Planner, group: &'a Group) -> Self {
         let node = planner.graph.node(group.roots[0]);
         let Op::Reduce { kind, axes } = &node.op else { unreachable!("only reductions come here") };
-        let kind = if group.roots.len() > 1 { Reduction::Variance } else { *kind };
+        let kind = match kind {
+            Reduction::Mean if group.roots.len() > 1 => Reduction::Variance,
+            Reduction::Max if group.roots.len() > 1 => Reduction::SumExp,
+            _ => *kind,
+        };
         let data = node.operands[0];
         let source = planner.graph.ty(data);
         let stored_lane = planner.stored.get(&data).map_or(planner.lane(data), |s| s.layout.lane());
@@ -193,6 +197,15 @@ impl<'a> Problem<'a> {
                 shader.require(Library::Moments);
                 ("alias State = Moments;".to_owned(), "merge_moments(a, b)".to_owned())
             }
+            Reduction::SumExp => {
+                // The test keeps a run of masked terms, whose peak is -inf, from giving NaN.
+                let [a, b] = ["a", "b"].map(|x| {
+                    format!("select({x}.total * exp({x}.peak - peak), {x}.total, {x}.peak == peak)")
+                });
+                body.text = "let peak = max(a.peak, b.peak);\n".to_owned();
+                let state = format!("struct State {{ peak: {value}, total: {value} }}");
+                (state, format!("State(peak, {a} + {b})"))
+            }
             Reduction::ArgMin | Reduction::ArgMax => {
                 let (x, y) = if self.kind == Reduction::ArgMin { ("b", "a") } else { ("a", "b") };
                 let [x, y] = [x, y].map(|state| format!("{state}.value"));
@@ -217,6 +230,7 @@ impl<'a> Problem<'a> {
             Reduction::Sum | Reduction::Mean | Reduction::Variance => "State()".to_owned(),
             Reduction::Product => Term::Scalar(shader.cast(DType::U32, self.dtype, "1u"))
                 .expression(self.dtype, self.is_quad()),
+            Reduction::SumExp => format!("State(element(result, first).peak, {value}())"),
             // Taking a term twice does not change these.
             _ => "element(result, first)".to_owned(),
         };
@@ -246,6 +260,10 @@ impl<'a> Problem<'a> {
                 Reduction::Variance => {
                     format!("State({}, vec4(0.0), 1.0)", term.expression(self.dtype, true))
                 }
+                Reduction::SumExp => {
+                    let peak = term.expression(self.dtype, self.is_quad());
+                    format!("State({peak}, {}(1.0))", wgsl_type(self.dtype, self.is_quad()))
+                }
                 Reduction::ArgMin | Reduction::ArgMax => format!("State({}, i)", term.lane(0)),
                 _ => term.expression(self.dtype, self.is_quad()),
             }
@@ -268,6 +286,8 @@ impl<'a> Problem<'a> {
             let result = |&root: &Value| match (kind_of(shader.planner, root), self.kind) {
                 (Reduction::Mean, Reduction::Variance) => format!("state.mean{lanes}"),
                 (Reduction::Variance, _) => format!("state.spread{lanes} / {count}"),
+                (Reduction::Max, Reduction::SumExp) => "state.peak".to_owned(),
+                (Reduction::SumExp, _) => "state.total".to_owned(),
                 (Reduction::Mean, _) => format!("state / {count}"),
                 (Reduction::ArgMin | Reduction::ArgMax, _) => "vec2(state.index, 0u)".to_owned(),
                 _ => "state".to_owned(),

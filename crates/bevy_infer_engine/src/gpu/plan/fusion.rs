@@ -34,7 +34,7 @@ const HOOK_COST: usize = 240;
 /// The values that one kernel computes.
 #[derive(Debug)]
 pub struct Group {
-    /// One node, or the mean and the variance of the same data.
+    /// One node, or two reductions that one pass over the same data gives.
     pub roots: Vec<Value>,
     /// The roots and the store hook's nodes. All have one shape.
     pub members: Vec<Value>,
@@ -74,7 +74,8 @@ pub fn group(graph: &Graph, target: &Target, kernels: Kernels) -> Vec<Group> {
 pub fn is_heavy(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Reduce {
-            kind: Reduction::Variance | Reduction::ArgMin | Reduction::ArgMax, ..
+            kind: Reduction::Variance | Reduction::SumExp | Reduction::ArgMin | Reduction::ArgMax,
+            ..
         } => true,
         Op::Wgsl(_) => true,
         Op::Reduce { .. } => {
@@ -177,15 +178,21 @@ impl<'a> Fuser<'a> {
         self.members.entry(root).or_default().push(value);
     }
 
-    /// The earlier of a mean and a variance over the same data, when `value` is the later.
+    /// An earlier reduction whose pass over the data also gives `value`.
     fn twin_statistic(&self, value: Value) -> Option<Value> {
-        let statistic = |value: Value| match &self.graph.node(value).op {
-            Op::Reduce { kind: Reduction::Mean | Reduction::Variance, axes } => Some(axes),
-            _ => None,
+        let node = self.graph.node(value);
+        let Op::Reduce { kind, axes } = &node.op else { return None };
+        let kind = match kind {
+            _ if !self.fuses => return None,
+            Reduction::Mean => Reduction::Variance,
+            Reduction::Variance => Reduction::Mean,
+            Reduction::Max => Reduction::SumExp,
+            Reduction::SumExp => Reduction::Max,
+            _ => return None,
         };
-        let axes = statistic(value).filter(|_| self.fuses)?;
-        let siblings = &self.consumers[self.graph.node(value).operands[0].0];
-        let twin = *siblings.iter().find(|&&sibling| statistic(sibling) == Some(axes))?;
+        let wanted = Op::Reduce { kind, axes: axes.clone() };
+        let siblings = &self.consumers[node.operands[0].0];
+        let twin = *siblings.iter().find(|&&sibling| self.graph.node(sibling).op == wanted)?;
         self.members.contains_key(&twin).then_some(twin)
     }
 

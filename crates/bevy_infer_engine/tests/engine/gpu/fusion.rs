@@ -1,7 +1,7 @@
 //! Each fusion gives the CPU's results in the expected number of dispatches.
 
 use bevy_infer_engine::{
-    Value,
+    Tensor, Value,
     graph::{Coordinate, PadMode, Reduction},
 };
 
@@ -114,4 +114,24 @@ fn a_large_skip_connection_convolves_its_upsampled_part_on_the_small_image() {
     let joined = case.b.concat(&[skip, high], 1).unwrap();
     let y = case.conv(joined, 8, 3, 1, 1);
     assert_eq!(case.finish(&[y]).check(&BASELINE, &FULL).dispatch_count(), 2);
+}
+
+#[test]
+fn a_softmax_reads_its_data_once_before_the_next_kernel() {
+    for (shape, axis) in [([2, 5, 70], 2), ([2, 61, 9], 1), ([1, 3, 20_000], 2)] {
+        let mut case = Case::new(0);
+        // Far from zero, and with masked runs longer than a thread's share.
+        let mut scores = case.noise(&shape, 8.0).to_vec::<f32>();
+        for (i, score) in scores.iter_mut().enumerate() {
+            *score = if i / 40 % 3 == 0 { f32::NEG_INFINITY } else { *score - 300.0 };
+        }
+        let x = case.input_of(Tensor::new(shape, scores).unwrap());
+        let values = case.constant(&[shape[2], 6], 1.0);
+        let y = case.b.matmul(case.b.softmax(x, &[axis]).unwrap(), values).unwrap();
+        let expected = case.finish(&[y]);
+        expected.check_everywhere();
+        let passes = if shape[axis] > 10_000 { 2 } else { 1 };
+        let program = expected.check(&BEST, &FULL);
+        assert_eq!(program.dispatch_count(), passes + 1, "{:#?}", labels(&program));
+    }
 }
