@@ -32,6 +32,7 @@ mod agents;
 mod batch;
 mod error;
 mod inference;
+mod loader;
 mod model;
 mod operators;
 mod outputs;
@@ -68,12 +69,13 @@ pub use agents::{
 pub use batch::Device;
 pub use bevy_infer_engine as engine;
 pub use bevy_infer_engine::{
-    DType, Tensor,
+    DType, Limits, Tensor,
     gpu::{Precision, Tier},
 };
 pub use error::InferError;
 pub use inference::{Answered, Inference, Question, Request, RequestId};
-pub use model::{NeuralModel, OnnxLoader};
+pub use loader::OnnxLoader;
+pub use model::NeuralModel;
 pub use operators::Operators;
 pub use outputs::Outputs;
 pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
@@ -103,18 +105,24 @@ pub struct InferPlugin {
     pub highest_tier: Tier,
     /// The schedule in which [`Agent`]s decide: `Update` by default.
     pub agent_schedule: InternedScheduleLabel,
+    /// What a model that is loaded from a file may ask for. No `.meta` file can change it.
+    pub limits: Limits,
 }
 
 impl Default for InferPlugin {
     fn default() -> Self {
-        Self { highest_tier: Tier::Matrix, agent_schedule: Update.intern() }
+        Self {
+            highest_tier: Tier::Matrix,
+            agent_schedule: Update.intern(),
+            limits: Limits::default(),
+        }
     }
 }
 
 impl Plugin for InferPlugin {
     fn build(&self, app: &mut App) {
-        let operators = app.world_mut().get_resource_or_init::<Operators>().share();
-        app.init_asset::<NeuralModel>().register_asset_loader(OnnxLoader(operators));
+        let loader = OnnxLoader::new(app, self.limits);
+        app.init_asset::<NeuralModel>().register_asset_loader(loader);
         #[cfg(feature = "render")]
         app.init_asset::<Lut>()
             .register_asset_loader(lut::CubeLoader)

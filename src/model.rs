@@ -1,16 +1,13 @@
 //! The model asset and its loader.
 
-use crate::{
-    InferError, ModelSettings, Operators, PictureSettings,
-    error::{Result, unreadable},
-};
+use crate::{InferError, ModelSettings, PictureSettings, error::Result};
 use bevy::{
-    asset::{AssetLoader, AssetPath, LoadContext, LoadState, UntypedAssetId, io::Reader},
+    asset::{LoadState, UntypedAssetId},
     ecs::system::SystemParam,
     prelude::*,
 };
 use bevy_infer_engine::{Model, Signature};
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::sync::Arc;
 
 /// An ONNX model with its settings. Clones are cheap, and equal only to each other.
 #[derive(Asset, TypePath, Clone)]
@@ -72,43 +69,6 @@ pub(crate) fn position<'a>(
         let names: Vec<_> = names.collect();
         InferError::Binding(format!("the model has no {kind} {name:?}, only {names:?}"))
     })
-}
-
-/// Loads `.onnx` files, and the weight files beside them, as [`NeuralModel`]s.
-#[derive(TypePath)]
-// `.meta` files name the loader by this path, so it must not follow the module.
-#[type_path = "bevy_infer"]
-pub struct OnnxLoader(pub(crate) Operators);
-
-impl AssetLoader for OnnxLoader {
-    type Asset = NeuralModel;
-    type Settings = ModelSettings;
-    type Error = InferError;
-
-    async fn load(
-        &self,
-        reader: &mut dyn Reader,
-        settings: &ModelSettings,
-        context: &mut LoadContext<'_>,
-    ) -> Result<NeuralModel> {
-        let mut bytes = Vec::new();
-        reader.read_to_end(&mut bytes).await.map_err(unreadable)?;
-        let model = self.0.attach(Model::from_bytes(bytes)?, context).await?;
-
-        let folder = context.path().path().parent().unwrap_or(Path::new("")).to_owned();
-        let mut files = HashMap::new();
-        for name in model.external_files() {
-            // Joined as a plain path: parsing the name would let it choose another asset source.
-            let path = AssetPath::from_path_buf(folder.join(&name))
-                .with_source(context.path().source().clone_owned());
-            files.insert(name, context.read_asset_bytes(path).await.map_err(unreadable)?);
-        }
-        NeuralModel::new(model.with_external_files(files)?, settings.clone())
-    }
-
-    fn extensions(&self) -> &[&str] {
-        &["onnx"]
-    }
 }
 
 /// Tells a model that is still loading from one that never will.

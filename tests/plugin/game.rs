@@ -2,6 +2,7 @@
 
 use crate::{common, models::Onnx};
 use bevy::{
+    app::PluginGroupBuilder,
     asset::RenderAssetUsages,
     ecs::component::Mutable,
     image::ToExtents,
@@ -43,8 +44,12 @@ impl Game {
             watch_for_changes_override: Some(watch),
             ..default()
         };
+        Self::of_plugins(common::headless_plugins().set(assets), plugin)
+    }
+
+    pub fn of_plugins(plugins: PluginGroupBuilder, plugin: InferPlugin) -> Self {
         let mut app = App::new();
-        app.add_plugins((common::headless_plugins().set(assets).disable::<LogPlugin>(), plugin));
+        app.add_plugins((plugins.disable::<LogPlugin>(), plugin));
         app.add_systems(Update, |time: Res<Time<Real>>| {
             assert!(time.elapsed() < Duration::from_secs(600), "the test hangs");
         });

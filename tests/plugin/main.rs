@@ -7,6 +7,7 @@ mod camera;
 #[path = "../../examples/common/mod.rs"]
 #[expect(dead_code, reason = "the examples use the rest")]
 mod common;
+mod devices;
 mod game;
 mod grading;
 mod inference;
@@ -16,4 +17,7 @@ mod models;
 mod operators;
 mod pictures;
 mod precision;
+#[cfg(target_os = "linux")]
+mod process_memory;
 mod textures;
+mod untrusted;

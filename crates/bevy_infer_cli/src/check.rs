@@ -115,7 +115,9 @@ fn check_case(backend: &Backend, case: &Path) -> Result<bool> {
             } else {
                 check_close(actual, expected, tolerance)
             };
-            verdict.map_err(|fault| anyhow!("`{}` {fault}", graph.outputs()[index].name))?;
+            verdict.map_err(|fault| {
+                anyhow!("`{}` {fault}", graph.outputs()[index].name.escape_debug())
+            })?;
         }
         wholly_on_gpu &= outcome.wholly_on_gpu;
     }

@@ -74,7 +74,7 @@ fn departure(
     let fault = |(index, port): (usize, &Port)| {
         let fault =
             check_close(&actual[index], &expected[index], Tolerance::RelativeL2(bound)).err()?;
-        Some(format!("`{}` {fault}", port.name))
+        Some(format!("`{}` {fault}", port.name.escape_debug()))
     };
     Ok(graph.outputs().iter().enumerate().find_map(fault))
 }

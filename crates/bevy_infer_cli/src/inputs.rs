@@ -1,6 +1,6 @@
 //! The flags that give a model its inputs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bevy_infer_engine::{DType, Dim, Limits, Model, Signature, Tensor, TensorType};
@@ -15,6 +15,9 @@ pub struct ModelAndFiles {
     /// An input's data: a `.npy`, `.pb` or image file
     #[arg(long = "input", value_name = "NAME=FILE", num_args = 1.., value_parser = named_file)]
     files: Vec<(String, PathBuf)>,
+    /// Changes one of the limits on what the model may ask for, such as `nodes`
+    #[arg(long = "limit", value_name = "NAME=NUMBER", value_parser = named_number)]
+    limits: Vec<(String, u64)>,
 }
 
 /// A model whose inputs are made up where no file gives them.
@@ -30,6 +33,11 @@ pub struct ModelAndShapes {
 fn named_file(text: &str) -> Result<(String, PathBuf)> {
     let (name, file) = text.split_once('=').context("write it as NAME=FILE")?;
     Ok((name.into(), file.into()))
+}
+
+fn named_number(text: &str) -> Result<(String, u64)> {
+    let (name, number) = text.split_once('=').context("write it as NAME=NUMBER")?;
+    Ok((name.into(), number.parse()?))
 }
 
 fn named_shape(text: &str) -> Result<(String, Vec<usize>)> {
@@ -48,13 +56,14 @@ fn by_input<'a, T>(model: &Model, given: &'a [(String, T)]) -> Result<Vec<Option
     Ok(names.into_iter().map(find).collect())
 }
 
-pub fn load_model(path: &Path) -> Result<Model> {
-    Model::from_file(path).with_context(|| path.display().to_string())
-}
-
 impl ModelAndFiles {
+    fn limits(&self) -> Result<Limits> {
+        serde_json::from_value(self.limits.iter().cloned().collect()).context("--limit")
+    }
+
     pub fn model(&self) -> Result<Model> {
-        load_model(&self.model)
+        Model::from_file_within(&self.model, self.limits()?)
+            .with_context(|| self.model.display().to_string())
     }
 
     /// The model's inputs in order; `otherwise` makes those that have no file.
@@ -74,7 +83,7 @@ impl ModelAndFiles {
 
 /// An input has a free axis, and no flag gives its extent.
 #[derive(Debug, thiserror::Error)]
-#[error("{0} needs a shape: pass `--shape {name}=1x..` or `--input {name}=FILE`", name = .0.name)]
+#[error("{0} needs a shape: pass `--shape {name}=1x..` or `--input {name}=FILE`", name = .0.name.escape_debug())]
 pub struct OpenShape(Signature);
 
 impl ModelAndShapes {
@@ -89,7 +98,7 @@ impl ModelAndShapes {
             let shape = shapes[index].cloned().or_else(|| declared_shape(input));
             let ty = TensorType::new(input.dtype, shape.ok_or_else(|| OpenShape(input.clone()))?);
             input.check(&ty)?;
-            Limits::default().check_tensor(&ty)?;
+            self.given.limits()?.check_tensor(&ty)?;
             // Bytes are pixels. Wider integers are indices or counts, where 0 or 1 is safe.
             let range = match ty.dtype {
                 DType::U8 => 256.0,

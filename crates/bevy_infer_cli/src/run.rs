@@ -21,10 +21,10 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self, settings: &Settings) -> Result<ExitCode> {
-        let model = self.given.model()?;
+        let model = self.given.model()?.with_lowering_seed(self.seed);
         model.check_supported()?;
         let inputs = self.given.tensors(&model, |_, input| {
-            bail!("the model takes {input}: pass `--input {}=FILE`", input.name)
+            bail!("the model takes {input}: pass `--input {}=FILE`", input.name.escape_debug())
         })?;
         let outcome = settings.open()?.run(&model, &inputs, self.seed)?;
         fs::create_dir_all(&self.out)
@@ -34,7 +34,7 @@ impl Run {
         {
             let path = self.out.join(format!("{index}.npy"));
             write_npy(&path, tensor)?;
-            println!("{}: `{}` {}", path.display(), port.name, tensor.ty());
+            println!("{}: `{}` {}", path.display(), port.name.escape_debug(), tensor.ty());
         }
         Ok(ExitCode::SUCCESS)
     }

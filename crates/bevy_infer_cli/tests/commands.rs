@@ -130,6 +130,8 @@ fn run_explains_bad_input() {
     expect("m.onnx --input v0=absent.npy", "cannot read absent.npy");
     expect("absent.onnx", "cannot read absent.onnx");
     expect("page.onnx", "web page");
+    expect("m.onnx --limit file_bytes=9", "`Limits::file_bytes` allows 9");
+    expect("m.onnx --limit knots=9", "unknown field `knots`");
     assert!(!folder.0.path().join("o").exists());
 }
 

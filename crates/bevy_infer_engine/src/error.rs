@@ -5,19 +5,19 @@
 #[non_exhaustive]
 pub enum Error {
     /// The file or graph breaks the rules of its format.
-    #[error("invalid model: {0}")]
+    #[error("invalid model: {}", printable(.0))]
     Invalid(String),
     /// The model is valid, but needs something that the engine lacks.
-    #[error("unsupported: {0}")]
+    #[error("unsupported: {}", printable(.0))]
     Unsupported(String),
     /// The data given does not suit the model.
-    #[error("bad input: {0}")]
+    #[error("bad input: {}", printable(.0))]
     Input(String),
     /// The model needs more than the device or the engine allows.
-    #[error("over a limit: {0}")]
+    #[error("over a limit: {}", printable(.0))]
     Limit(String),
     /// The device refused or lost the work.
-    #[error("GPU error: {0}")]
+    #[error("GPU error: {}", printable(.0))]
     Device(String),
     /// A value did not fit in half precision, so the results are not to be trusted.
     #[error("a value passed 65504 in half precision: run this model in full precision")]
@@ -38,6 +38,11 @@ impl Error {
         }
         self
     }
+}
+
+/// Text that may quote a model's file, with nothing in it that could steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 /// A result with the engine's [`Error`].

@@ -15,10 +15,12 @@ pub mod gpu {
     pub use options::{Kernels, Options, Precision, Tier};
 }
 pub mod graph;
+mod limits;
 pub mod onnx;
 #[cfg(feature = "gpu")]
 mod optimize;
 
 pub use error::{Error, Result};
 pub use graph::{Builder, DType, Graph, Port, Tensor, TensorType, Value};
-pub use onnx::{Argument, Dim, Limits, Model, Signature};
+pub use limits::Limits;
+pub use onnx::{Argument, Dim, Model, Signature};

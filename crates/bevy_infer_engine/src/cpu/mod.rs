@@ -30,6 +30,12 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor], seed: u64) -> Result<Vec<Tenso
     }
 
     let mut live: Vec<Option<Tensor>> = vec![None; uses.len()];
+    // Inputs and constants exist already.
+    let own_bytes = |value: Value| match graph.node(value).op {
+        Op::Input(_) | Op::Constant(_) => 0,
+        _ => graph.ty(value).bytes(),
+    };
+    let mut live_bytes = 0;
     let read = |live: &[Option<Tensor>], value: Value| {
         live[value.0].clone().expect("a tensor lives until its last use")
     };
@@ -38,6 +44,8 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor], seed: u64) -> Result<Vec<Tenso
             continue;
         }
         let node = graph.node(value);
+        live_bytes += own_bytes(value);
+        graph.limits().check_plan(live_bytes)?;
         let operands: Vec<_> = sources(graph, value).iter().map(|&v| read(&live, v)).collect();
         let result = match (&node.op, reduced_view(graph, node)) {
             (&Op::Input(index), _) => Ok(inputs[index].clone()),
@@ -51,6 +59,7 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor], seed: u64) -> Result<Vec<Tenso
             uses[source.0] -= 1;
             if uses[source.0] == 0 {
                 live[source.0] = None;
+                live_bytes -= own_bytes(*source);
             }
         }
     }

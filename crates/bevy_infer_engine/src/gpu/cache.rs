@@ -168,3 +168,30 @@ fn compile(device: &wgpu::Device, dispatch: &Dispatch, checked: bool) -> Pipelin
     });
     Pipeline { pipeline, layout }
 }
+
+#[cfg(test)]
+impl Cache {
+    /// Makes some kernels do nothing, as a faulty driver might.
+    pub fn disable(&self, device: &wgpu::Device, is_chosen: impl Fn(&str) -> bool) {
+        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into()),
+        });
+        for (_, kept) in lock(&self.pipelines).iter_mut().filter(|(source, _)| is_chosen(source)) {
+            let layout = kept.layout.clone();
+            let layouts = wgpu::PipelineLayoutDescriptor {
+                bind_group_layouts: &[Some(&layout)],
+                ..Default::default()
+            };
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&device.create_pipeline_layout(&layouts)),
+                module: &module,
+                entry_point: None,
+                compilation_options: Default::default(),
+                cache: None,
+            });
+            *kept = Arc::new(Pipeline { pipeline, layout });
+        }
+    }
+}

@@ -29,6 +29,16 @@ impl Gpu {
         queue: wgpu::Queue,
         highest: Tier,
     ) -> Result<Self> {
+        Self::at_best_tier(adapter, device, queue, highest, Self::check_tier)
+    }
+
+    fn at_best_tier(
+        adapter: &wgpu::Adapter,
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        highest: Tier,
+        check: fn(&Self) -> Result<()>,
+    ) -> Result<Self> {
         let mut reason = match highest {
             Tier::Matrix => "the device has all that it needs".to_owned(),
             _ => "the highest tier allowed".to_owned(),
@@ -42,12 +52,12 @@ impl Gpu {
                     device: device.clone(),
                     queue: queue.clone(),
                     cache: Arc::default(),
-                    checks_shaders: false,
+                    checks_shaders: std::env::var_os("BEVY_INFER_SHADER_CHECKS").is_some(),
                     target: Arc::new(target),
                     tier_reason: reason.as_str().into(),
                 };
                 if tier > Tier::Baseline {
-                    gpu.check_tier()
+                    check(&gpu)
                         .map_err(|error| format!("the {tier} tier failed its check: {error}"))?;
                 }
                 Ok(gpu)
@@ -61,7 +71,7 @@ impl Gpu {
     }
 
     /// The same device, with wgpu's bounds checks in every shader. Kernels do not need them; they
-    /// are for finding faults.
+    /// are for finding faults. The environment variable `BEVY_INFER_SHADER_CHECKS` turns them on too.
     #[must_use]
     pub fn with_shader_checks(&self) -> Self {
         Self { checks_shaders: true, cache: Arc::default(), ..self.clone() }
@@ -98,6 +108,12 @@ impl Gpu {
     /// thread.
     pub fn compile(&self, graph: &Graph, options: &Options) -> Result<Program> {
         Program::new(self, graph, Plan::new(graph, &self.target, options)?)
+    }
+
+    /// Runs `work`, which uses the device. A refused allocation or any other of wgpu's errors comes
+    /// back from here, and does not reach the app's handler, which may quit.
+    pub fn catch_errors<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        catch_errors(&self.device, work)
     }
 
     /// Compares a tuned convolution with the reference kernel, on numbers that f16 holds exactly.
@@ -148,5 +164,38 @@ pub(super) fn catch_errors<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -
     match errors.first() {
         None => Ok(result),
         Some(error) => Err(Error::Device(error.to_string())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The start-up check, on a driver whose matrix kernels do nothing.
+    fn check_on_a_faulty_driver(gpu: &Gpu) -> Result<()> {
+        gpu.check_tier()?;
+        gpu.cache.disable(&gpu.device, |source| source.contains("coopMultiplyAdd"));
+        gpu.check_tier()
+    }
+
+    #[test]
+    fn a_driver_that_gets_matrices_wrong_drops_a_tier() {
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
+        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features(),
+            required_limits: adapter.limits(),
+            // SAFETY: the only experimental feature in use is checked when the `Gpu` is made.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+        let [sound, faulty] = [Gpu::check_tier, check_on_a_faulty_driver].map(|check| {
+            Gpu::at_best_tier(&adapter, device.clone(), queue.clone(), Tier::Matrix, check).unwrap()
+        });
+        assert_eq!(faulty.tier(), Tier::Extended);
+        if sound.tier() == Tier::Matrix {
+            assert!(faulty.tier_reason().contains("wrong results"), "{}", faulty.tier_reason());
+        }
     }
 }

@@ -36,7 +36,7 @@ impl Graph {
         for port in self.outputs() {
             b.output(&port.name, batch.repeated(lifted[port.value.0])?);
         }
-        Ok(batch.b.finish())
+        Ok(Self { limits: self.limits, ..batch.b.finish() })
     }
 }
 

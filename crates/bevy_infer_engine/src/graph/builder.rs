@@ -2,8 +2,11 @@
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
-use super::{DType, Element, Graph, Node, Op, Port, Tensor, TensorType, Value};
-use crate::{Result, cpu, error::ensure};
+use super::{
+    DType, Element, Graph, Node, Op, Port, Tensor, TensorType, Value,
+    budget::{Spent, work},
+};
+use crate::{Limits, Result, cpu, error::ensure};
 
 /// A constant is folded if it has at most this many elements, or [`FOLDED_GROWTH`] times those of
 /// its operands. Others are cheaper to compute where they are used than to store.
@@ -16,6 +19,7 @@ const FOLDED_GROWTH: usize = 4;
 #[derive(Default)]
 pub struct Builder {
     state: RefCell<State>,
+    pub(super) spent: Spent,
 }
 
 #[derive(Default)]
@@ -29,6 +33,13 @@ impl Builder {
     /// An empty builder.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An empty builder that refuses to go past `limits`.
+    pub(crate) fn within(limits: Limits) -> Self {
+        let builder = Self::new();
+        builder.state.borrow_mut().graph.limits = Some(limits);
+        builder
     }
 
     /// Adds the graph's next input.
@@ -100,6 +111,16 @@ impl Builder {
 
     /// A tensor known before the run.
     pub fn constant(&self, tensor: Tensor) -> Value {
+        let (count, bytes) = (self.with_graph(|graph| graph.nodes.len()), tensor.ty().bytes());
+        let value = self.weight(tensor);
+        if value.0 == count {
+            self.count_constant(bytes);
+        }
+        value
+    }
+
+    /// A constant that its file bounds, and that therefore does not count as computed.
+    pub(crate) fn weight(&self, tensor: Tensor) -> Value {
         let ty = tensor.ty().clone();
         self.intern(Node { op: Op::Constant(tensor), operands: Vec::new(), ty })
     }
@@ -127,6 +148,14 @@ impl Builder {
         self.intern(Node { op: Op::Seed, operands: Vec::new(), ty })
     }
 
+    /// Turns the seed into a constant, so that every run draws the same numbers.
+    pub(crate) fn fix_seed(&self, seed: u64) -> Result<Tensor> {
+        let (value, words) =
+            (self.seed(), Tensor::new([2], vec![seed as u32, (seed >> 32) as u32])?);
+        self.state.borrow_mut().graph.nodes[value.0].op = Op::Constant(words.clone());
+        Ok(words)
+    }
+
     /// Adds a node whose types the caller has checked.
     pub(crate) fn push(&self, op: Op, operands: &[Value], ty: TensorType) -> Result<Value> {
         ty.check_size()?;
@@ -134,14 +163,21 @@ impl Builder {
             return Ok(self.constant(Tensor::from_bytes(&ty, &[])?));
         }
         let node = Node { op, operands: operands.to_vec(), ty };
+        let work = self.with_graph(|graph| work(graph, &node));
         let constants: Option<Vec<Tensor>> =
             operands.iter().map(|&v| self.as_constant(v)).collect();
         if let Some(constants) = constants.filter(|_| !matches!(node.op, Op::Wgsl(_))) {
             let given: usize = constants.iter().map(|tensor| tensor.ty().len()).sum();
             if node.ty.len() <= (given * FOLDED_GROWTH).max(ALWAYS_FOLDED) {
-                return Ok(self.constant(cpu::evaluate_node(&node, &constants)?));
+                self.check_room(node.ty.bytes())?;
+                self.spend_on_folding(work)?;
+                let tensor = cpu::evaluate_node(&node, &constants)?;
+                // A reshaped constant shares its data.
+                let is_shared = node.op == Op::Reshape;
+                return Ok(if is_shared { self.weight(tensor) } else { self.constant(tensor) });
             }
         }
+        self.spend_on_run(work)?;
         Ok(self.intern(node))
     }
 

@@ -84,6 +84,11 @@ impl TensorType {
         self.shape.iter().product()
     }
 
+    /// The bytes of a [`Tensor`](super::Tensor) of this type.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.len() as u64 * self.dtype.size() as u64
+    }
+
     /// Whether some axis has extent zero.
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)

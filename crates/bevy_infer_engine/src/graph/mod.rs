@@ -2,6 +2,7 @@
 
 mod axes;
 mod batch;
+mod budget;
 mod builder;
 mod custom;
 mod dtype;
@@ -31,7 +32,7 @@ pub(crate) use resize::Filter;
 pub use resize::Interpolation;
 pub use tensor::Tensor;
 
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 /// The result of a node. It has meaning only in the builder or graph that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +68,8 @@ pub struct Graph {
     outputs: Vec<Port>,
     /// Indices of the inputs whose data decided a shape or a branch.
     decisive_inputs: Vec<usize>,
+    /// Those of the model that it was lowered from.
+    limits: Option<Limits>,
 }
 
 impl Graph {
@@ -113,6 +116,11 @@ impl Graph {
         self.decisive_inputs.contains(&input)
     }
 
+    /// What the graph and its plans may ask for.
+    pub(crate) fn limits(&self) -> &Limits {
+        self.limits.as_ref().unwrap_or(&Limits::NONE)
+    }
+
     /// Refuses tensors that are not exactly the graph's inputs in number and type.
     pub fn check_inputs(&self, tensors: &[Tensor]) -> Result<()> {
         check_input_count(self.inputs.len(), tensors.len())?;
@@ -133,7 +141,11 @@ impl Graph {
             }
         }
 
-        let mut kept = Self { decisive_inputs: self.decisive_inputs.clone(), ..Self::default() };
+        let mut kept = Self {
+            decisive_inputs: self.decisive_inputs.clone(),
+            limits: self.limits,
+            ..Self::default()
+        };
         let mut moved = Vec::with_capacity(needed.len());
         for (index, node) in self.nodes.iter().enumerate() {
             moved.push(Value(kept.nodes.len()));

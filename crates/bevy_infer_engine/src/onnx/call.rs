@@ -4,7 +4,6 @@ use std::{cell::Cell, ops::Deref, rc::Rc};
 
 use super::{
     Model, axis,
-    limits::{check_limit, check_rank},
     lower::{Lowering, Scope},
     positive, product,
     source::{Attribute, SourceNode},
@@ -12,7 +11,10 @@ use super::{
     weights::dtype,
 };
 use crate::{
-    Builder, DType, Error, Result, Tensor, TensorType, Value, error::ensure, graph::Element,
+    Builder, DType, Error, Result, Tensor, TensorType, Value,
+    error::ensure,
+    graph::Element,
+    limits::{check_limit, check_rank},
 };
 
 /// One node of a model, as the function that lowers it sees it: its inputs and attributes, and,
@@ -167,6 +169,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn opset(&self) -> i64 {
         self.scope.opset
+    }
+
+    pub(super) fn is_from_pytorch(&self) -> bool {
+        self.lowering.model.file.producer == "pytorch"
     }
 
     pub(super) fn input_count(&self) -> usize {
@@ -337,7 +343,7 @@ impl<'a> Call<'a> {
         // Tables are built in 64 bits, with a copy or two alive at once.
         const BYTES_PER_ENTRY: u64 = 32;
         check_rank(shape.len())?;
-        self.lowering.check_room((product(shape) as u64).saturating_mul(BYTES_PER_ENTRY))
+        self.check_room((product(shape) as u64).saturating_mul(BYTES_PER_ENTRY))
     }
 
     /// Refuses to unroll `trips` trips, or to go on once the graph has grown too large.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Argument, lower::Lowering, unsupported};
+use super::{Argument, lower::Lowering};
 use crate::{Builder, Error, Result, Tensor, Value, cpu, graph::Op};
 
 impl Lowering<'_> {
@@ -31,7 +31,7 @@ impl Lowering<'_> {
     fn at_hand(&self, value: Value) -> Result<Option<Tensor>> {
         match self.builder.node(value).op {
             Op::Constant(tensor) => Ok(Some(tensor)),
-            Op::Seed => unsupported("a shape or branch that depends on random numbers"),
+            Op::Seed => self.builder.fix_seed(self.model.seed).map(Some),
             Op::Input(index) => {
                 let Some(Argument::Data(tensor)) = self.arguments.get(index) else {
                     let name = self.builder.with_graph(|graph| graph.inputs()[index].name.clone());
@@ -48,7 +48,7 @@ impl Lowering<'_> {
 
     /// Runs the part of the graph that lies between the data at hand and `wanted`.
     fn compute(&self, wanted: &[Value], keep: &[Value], label: &str) -> Result<()> {
-        let part = Builder::new();
+        let part = Builder::within(self.builder.limits());
         let (mut copies, mut inputs) = (HashMap::new(), Vec::new());
         let mut steps = BTreeSet::new();
         let mut pending = wanted.to_vec();
@@ -57,7 +57,7 @@ impl Lowering<'_> {
                 continue;
             }
             if let Some(tensor) = self.builder.as_constant(value) {
-                copies.insert(value, part.constant(tensor));
+                copies.insert(value, part.weight(tensor));
             } else if let Some(tensor) = self.at_hand(value)? {
                 copies.insert(value, part.input(inputs.len().to_string(), tensor.ty().clone())?);
                 inputs.push(tensor);
@@ -76,12 +76,19 @@ impl Lowering<'_> {
         let kept = keep.iter().filter(|value| steps.contains(value));
         let outputs: Vec<Value> = wanted.iter().chain(kept).copied().collect();
         outputs.iter().for_each(|value| part.output(label, copies[value]));
+        let part = part.finish();
         let results = if inputs.is_empty() {
-            cpu::evaluate(&part.finish(), &[], 0)?
+            // What depends on no input is a constant that was too large to fold unasked.
+            let computed = part.values().filter(|&value| part.constant(value).is_none());
+            self.builder.check_room(computed.map(|value| part.ty(value).bytes()).sum())?;
+            self.builder.spend_on_folding(part.work())?;
+            cpu::evaluate(&part, &[], 0)?
         } else {
+            self.builder.spend_on_run(part.work())?;
             self.note_host_node(label);
-            (self.evaluator)(&part.finish(), &inputs)?
+            (self.evaluator)(&part, &inputs)?
         };
+        results.iter().for_each(|tensor| self.builder.count_constant(tensor.ty().bytes()));
         self.known.borrow_mut().extend(outputs.into_iter().zip(results));
         Ok(())
     }

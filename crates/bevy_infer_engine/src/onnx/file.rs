@@ -6,19 +6,21 @@ use std::{
 };
 
 use super::{
-    Signature, ops,
+    Signature, census, ops,
     proto::{Bytes, Message, ModelProto, ValueInfoProto},
     source::{Body, Function, standard_opset},
     unsupported,
     weights::External,
 };
-use crate::{Error, Result, error::ensure};
+use crate::{Error, Limits, Result, error::ensure};
 
 /// All that the model's own file holds.
 pub(super) struct File {
     pub body: Body,
     pub functions: HashMap<String, Function>,
     pub opset: i64,
+    /// The tool that wrote it.
+    pub producer: String,
     pub externals: Vec<External>,
     pub inputs: Vec<Signature>,
     pub outputs: Vec<Signature>,
@@ -26,7 +28,9 @@ pub(super) struct File {
 }
 
 impl File {
-    pub fn read(bytes: Bytes) -> Result<Self> {
+    pub fn read(bytes: Bytes, limits: &Limits) -> Result<Self> {
+        limits.check_files(bytes.len() as u64)?;
+        census::check(&bytes, limits)?;
         let proto =
             ModelProto::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error))?;
         let graph = proto.graph.ok_or_else(|| not_a_model(&bytes, &"it has no graph"))?;
@@ -62,6 +66,7 @@ impl File {
             outputs: outputs.iter().map(signature).collect::<Result<_>>()?,
             functions: functions.collect::<Result<_>>()?,
             metadata: proto.metadata_props.into_iter().map(|e| (e.key, e.value)).collect(),
+            producer: String::from_utf8_lossy(&proto.producer_name).into(),
             body,
             opset,
             externals,

@@ -6,9 +6,7 @@ use std::{
 };
 
 use super::{
-    Argument, Call, Evaluator, Model,
-    limits::check_limit,
-    ops,
+    Argument, Call, Evaluator, Model, ops,
     sequences::Sequences,
     source::{Attribute, Body, Function, SourceNode},
     unsupported,
@@ -18,6 +16,7 @@ use crate::{
     Builder, Error, Result, Tensor, TensorType, Value,
     error::ensure,
     graph::{Op, check_input_count},
+    limits::check_limit,
 };
 
 /// One lowering of a model.
@@ -37,7 +36,6 @@ pub(super) struct Lowering<'a> {
     lowered_nodes: Cell<usize>,
     /// How many of the builder's values have been held against the limits.
     checked_values: Cell<usize>,
-    folded_bytes: Cell<u64>,
 }
 
 /// The names that the nodes of one body can see.
@@ -72,7 +70,6 @@ impl<'a> Lowering<'a> {
             next_stream: Cell::new(0),
             lowered_nodes: Cell::new(0),
             checked_values: Cell::new(existing),
-            folded_bytes: Cell::new(0),
         }
     }
 
@@ -230,11 +227,7 @@ impl<'a> Lowering<'a> {
             }
             Weight::Refused(error) => return Err(error.clone()),
         };
-        // Stored weights are bounded by their file, so they do not count as folded.
-        self.check_growth()?;
-        let value = b.constant(tensor.clone());
-        self.checked_values.set(b.with_graph(|graph| graph.values().len()));
-        Ok(value)
+        Ok(b.weight(tensor.clone()))
     }
 
     /// Holds all that has been added to the graph since the last call against the limits.
@@ -244,25 +237,15 @@ impl<'a> Lowering<'a> {
             let count = graph.values().len();
             for index in self.checked_values.replace(count)..count {
                 let node = graph.node(Value(index));
-                match &node.op {
-                    Op::Constant(tensor) => {
-                        self.folded_bytes.update(|n| n + tensor.bytes().len() as u64)
-                    }
-                    // Sliding windows are large, but never stored.
-                    Op::View(_) => {}
-                    _ => limits.check_tensor(&node.ty)?,
+                // Sliding windows are large, but never stored.
+                if !matches!(node.op, Op::Constant(_) | Op::View(_)) {
+                    limits.check_tensor(&node.ty)?;
                 }
             }
             check_limit!(limits, nodes, count, "primitives");
-            self.check_room(0)
-        })
-    }
-
-    /// Refuses to compute `bytes` more of constants if they would pass the limit.
-    pub fn check_room(&self, bytes: u64) -> Result<()> {
-        let total = self.folded_bytes.get().saturating_add(bytes);
-        check_limit!(self.model.limits, folded_bytes, total, "bytes of computed constants");
-        Ok(())
+            Ok(())
+        })?;
+        self.builder.check_room(0)
     }
 }
 

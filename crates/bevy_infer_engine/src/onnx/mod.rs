@@ -1,9 +1,10 @@
 //! Reads ONNX files and lowers them to graphs. No other module knows the format.
 
 mod call;
+mod census;
 mod data;
+mod disk;
 mod file;
-mod limits;
 mod lower;
 mod model;
 mod ops;
@@ -15,7 +16,6 @@ mod source;
 mod weights;
 
 pub use call::Call;
-pub use limits::Limits;
 pub use model::{Argument, Evaluator, Lowered, Model};
 pub use ops::operator_reference;
 pub use signature::{Dim, Signature};
@@ -53,7 +53,7 @@ fn axis(axis: i64, rank: usize) -> Result<usize> {
 
 /// Distinct axes that may count from the end.
 fn axes(list: &[i64], rank: usize) -> Result<Vec<usize>> {
-    limits::check_rank(rank)?;
+    crate::limits::check_rank(rank)?;
     let mut axes = Vec::new();
     for &number in list {
         let axis = axis(number, rank)?;

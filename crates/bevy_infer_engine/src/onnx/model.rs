@@ -2,17 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    fmt, fs,
-    path::Path,
+    fmt,
     sync::Arc,
 };
 
-use super::{
-    Call, Limits, Signature, file::File, limits::check_limit, lower::Lowering, ops, source::Body,
-    weights::External,
-};
+use super::{Call, Signature, file::File, lower::Lowering, ops, source::Body, weights::External};
 use crate::{
-    Builder, Error, Graph, Result, Tensor, TensorType, Value, cpu, error::ensure,
+    Builder, Error, Graph, Limits, Result, Tensor, TensorType, Value, cpu, error::ensure,
     graph::check_input_count,
 };
 
@@ -21,6 +17,8 @@ use crate::{
 pub struct Model {
     pub(super) file: Arc<File>,
     pub(super) limits: Limits,
+    /// For runs in which random numbers decide a shape or a branch.
+    pub(super) seed: u64,
     /// One for each of the file's `externals`, once they are loaded.
     pub(super) external_weights: Arc<[Tensor]>,
     pub(super) custom_operators: HashMap<String, Arc<CustomOperator>>,
@@ -69,24 +67,7 @@ impl Model {
 
     /// Reads the content of an `.onnx` file. `limits` also hold whenever the model is lowered.
     pub fn from_bytes_within(bytes: Vec<u8>, limits: Limits) -> Result<Self> {
-        check_limit!(limits, file_bytes, bytes.len(), "bytes of model");
-        Ok(Self::of_file(File::read(bytes.into())?, limits))
-    }
-
-    /// Reads an `.onnx` file and the external weights beside it, under the default [`Limits`].
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let model = Self::from_bytes(read_file(path)?)?;
-        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
-        let mut files = HashMap::new();
-        for name in model.external_files() {
-            let beside = folder.join(&name);
-            let resolve = |path: &Path| path.canonicalize().map_err(|e| unreadable(path, e));
-            let inside = resolve(&beside)?.starts_with(resolve(folder)?);
-            ensure!(inside, "`{name}` links to a file outside the model's folder");
-            files.insert(name, read_file(&beside)?);
-        }
-        model.with_external_files(files)
+        Ok(Self::of_file(File::read(bytes.into(), &limits)?, limits))
     }
 
     /// A model that `build` makes in Rust, anew for each set of input shapes. It gets the values of
@@ -99,7 +80,7 @@ impl Model {
         const OPERATOR: &str = "from_fn";
         let names = |ports: &[Signature]| ports.iter().map(|port| port.name.clone()).collect();
         let body = Body::of_one_node(OPERATOR, names(&inputs), names(&outputs))?;
-        let (functions, externals, metadata) = Default::default();
+        let (functions, externals, metadata, producer) = Default::default();
         let count = outputs.len();
         let file = File {
             body,
@@ -109,6 +90,7 @@ impl Model {
             inputs,
             outputs,
             metadata,
+            producer,
         };
         Ok(Self::of_file(file, Limits::default()).with_operator(OPERATOR, move |call| {
             let results = build(call, &call.args_from(0)?)?;
@@ -125,6 +107,7 @@ impl Model {
         Self {
             file: Arc::new(file),
             limits,
+            seed: 0,
             external_weights: Arc::default(),
             custom_operators: HashMap::new(),
         }
@@ -140,8 +123,7 @@ impl Model {
     /// [`external_files`](Self::external_files).
     pub fn with_external_files(&self, files: HashMap<String, Vec<u8>>) -> Result<Self> {
         let externals = &self.file.externals;
-        let total: u64 = externals.iter().map(External::bytes).sum();
-        check_limit!(self.limits, file_bytes, total, "bytes of external weights");
+        self.limits.check_files(externals.iter().map(|external| external.ty.bytes()).sum())?;
         let extract = |external: &External| match files.get(&external.file) {
             Some(content) => external.extract(content),
             None => Err(Error::Input(format!("the weights in `{}` are missing", external.file))),
@@ -176,6 +158,15 @@ impl Model {
         self.with_operator(name, move |call| {
             Ok(vec![call.wgsl(source.clone(), &call.args_from(0)?, call.ty(call.arg(0)?))?])
         })
+    }
+
+    /// The model with another seed for [`lower`](Self::lower) to draw from. It starts at 0.
+    ///
+    /// Where random numbers decide a shape or a branch, as they do the length of synthesised speech,
+    /// they must be drawn then. All of that graph's random numbers are fixed with them.
+    #[must_use]
+    pub fn with_lowering_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
     }
 
     /// The inputs, in the order in which lowering takes them.
@@ -245,7 +236,7 @@ impl Model {
         evaluator: Evaluator,
     ) -> Result<Lowered> {
         check_input_count(self.inputs().len(), arguments.len())?;
-        let builder = Builder::new();
+        let builder = Builder::within(self.limits);
         let inputs = self.inputs().iter().zip(arguments);
         let inputs =
             inputs.map(|(input, argument)| builder.input(&input.name, argument.ty().clone()));
@@ -285,24 +276,6 @@ impl fmt::Debug for Model {
             .field("outputs", &self.outputs())
             .finish_non_exhaustive()
     }
-}
-
-fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
-    if !metadata.is_file() {
-        return Err(unreadable(path, "it is no regular file"));
-    }
-    check_limit!(
-        Limits::default(),
-        file_bytes,
-        metadata.len(),
-        format_args!("bytes in {}", path.display())
-    );
-    fs::read(path).map_err(|error| unreadable(path, error))
-}
-
-fn unreadable(path: &Path, reason: impl fmt::Display) -> Error {
-    Error::Input(format!("cannot read {}: {reason}", path.display()))
 }
 
 fn evaluate_on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -3,12 +3,11 @@
 use std::fmt;
 
 use super::{
-    limits::check_rank,
     proto::{Dimension, TensorTypeProto, ValueInfoProto},
     size, unsupported,
     weights::dtype,
 };
-use crate::{DType, Error, Result, TensorType};
+use crate::{DType, Error, Result, TensorType, error::printable, limits::check_rank};
 
 /// An input or output as the model declares it. Lowering finds the true types of outputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +75,7 @@ impl fmt::Display for Signature {
         write!(
             f,
             "`{}` {}[{}]",
-            self.name,
+            printable(&self.name),
             self.dtype,
             self.dims.as_ref().map_or("..".into(), list)
         )
@@ -88,7 +87,7 @@ impl fmt::Display for Dim {
         match self {
             Self::Fixed(extent) => write!(f, "{extent}"),
             Self::Free(name) if name.is_empty() => f.write_str("?"),
-            Self::Free(name) => f.write_str(name),
+            Self::Free(name) => f.write_str(&printable(name)),
         }
     }
 }

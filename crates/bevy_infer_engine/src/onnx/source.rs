@@ -99,12 +99,17 @@ impl Body {
         Ok(Self { inputs, outputs, weights, nodes, captures })
     }
 
-    /// The work of lowering the body once, in nodes. One with many names counts as several.
+    /// The work of lowering the body once, in nodes. One with many or long names counts as several.
     pub fn weight_in_nodes(&self) -> usize {
         const NAMES_PER_NODE: usize = 8;
-        let names: usize =
-            self.nodes.iter().map(|node| node.reads().count() + node.outputs.len()).sum();
-        1 + self.nodes.len().max((names + self.inputs.len() + self.outputs.len()) / NAMES_PER_NODE)
+        const BYTES_PER_NAME: usize = 256;
+        let of_nodes = self.nodes.iter().flat_map(|node| {
+            let attributes = node.attributes.iter().map(|(name, _)| name);
+            node.reads().chain(&node.outputs).chain(attributes).chain([&node.operator])
+        });
+        let names = of_nodes.chain(&self.inputs).chain(&self.outputs);
+        let names: usize = names.map(|name| 1 + name.len() / BYTES_PER_NAME).sum();
+        1 + self.nodes.len().max(names / NAMES_PER_NODE)
     }
 
     /// The nodes that `outputs` depend on, in order.
@@ -126,7 +131,9 @@ impl SourceNode {
     fn read(node: NodeProto, externals: &mut Vec<External>) -> Result<Self> {
         let operator = operator_name(&node.domain, &node.op_type, &node.overload);
         let name = [&node.name].into_iter().chain(&node.output).find(|name| !name.is_empty());
-        let label = format!("{} ({operator})", name.map_or("", String::as_str));
+        // Labels are copied for each primitive, and printed, so they must be short and plain.
+        let label = format!("{:.200} ({operator:.100})", name.map_or("", String::as_str));
+        let label = label.replace(char::is_control, " ");
         let attributes =
             read_attributes(node.attribute, externals).map_err(|e| e.within(&label))?;
         Ok(Self { label, operator, inputs: node.input, outputs: node.output, attributes })

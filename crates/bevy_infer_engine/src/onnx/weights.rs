@@ -1,11 +1,10 @@
 //! Tensors as ONNX stores them: inline, sparse or in another file.
 
 use super::{
-    limits::check_rank,
     proto::{Bytes, Message, SparseTensorProto, TensorProto},
     sizes, unsupported,
 };
-use crate::{DType, Error, Result, Tensor, TensorType, error::ensure};
+use crate::{DType, Error, Result, Tensor, TensorType, error::ensure, limits::check_rank};
 
 /// A tensor stored in a model.
 pub(super) enum Weight {
@@ -76,18 +75,14 @@ impl External {
             offset: number("offset")?.unwrap_or(0),
             ty: stored_type(proto)?,
         };
-        let length = number("length")?.unwrap_or(external.bytes());
-        ensure!(length == external.bytes(), "{length} bytes do not make a {}", external.ty);
+        let length = number("length")?.unwrap_or(external.ty.bytes());
+        ensure!(length == external.ty.bytes(), "{length} bytes do not make a {}", external.ty);
         Ok(external)
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.ty.len() as u64 * self.ty.dtype.size() as u64
     }
 
     /// The tensor, from the whole content of its file.
     pub fn extract(&self, content: &[u8]) -> Result<Tensor> {
-        let end = self.offset.saturating_add(self.bytes());
+        let end = self.offset.saturating_add(self.ty.bytes());
         ensure!(
             end <= content.len() as u64,
             "`{}` is cut off: it has {} bytes, but a weight ends at {end}",

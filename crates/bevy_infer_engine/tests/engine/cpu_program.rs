@@ -1,40 +1,17 @@
 //! The CPU program and batched graphs, against the plain evaluator.
 
-use std::{
-    alloc::{GlobalAlloc, Layout, System},
-    cell::Cell,
-};
-
 use bevy_infer_engine::{
     Builder, DType, Graph, Tensor, Value,
     cpu::{Program, evaluate},
     graph::{Binary, Reduction},
 };
 
-use crate::gpu::{BASELINE, Case, Expected, FULL, random_graph, seeds};
+use crate::{
+    allocator::ALLOCATIONS,
+    gpu::{BASELINE, Case, Expected, FULL, random_graph, seeds},
+};
 
 const EXTENTS: &[usize] = &[1, 2, 3, 4, 5, 8, 13, 17];
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: all requests go to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's duties are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's duties are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 #[track_caller]
 fn assert_close(got: &[Tensor], expected: &[Tensor], seed: u64) {

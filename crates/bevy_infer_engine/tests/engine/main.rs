@@ -1,5 +1,6 @@
 //! The engine's tests, in one binary so that it links once.
 
+mod allocator;
 mod builder;
 mod cpu;
 mod cpu_program;

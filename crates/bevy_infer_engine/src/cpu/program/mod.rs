@@ -46,6 +46,7 @@ impl Program {
 
     fn sharing(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
         let plan = Plan::new(graph, weights)?;
+        graph.limits().check_plan(plan.buffer_bytes.iter().map(|&bytes| bytes as u64).sum())?;
         let buffers = plan.buffer_bytes.iter().map(|&bytes| Buffer::new(bytes)).collect();
         Ok(Self { plan: Arc::new(plan), buffers, scratch: Scratch::default() })
     }

@@ -30,6 +30,15 @@ const REPEATABLE_COST: usize = 10;
 const PRODUCT_LOAD_COST: usize = 24;
 /// The most that any hook holds, which bounds a shader's size.
 const HOOK_COST: usize = 240;
+/// Moves cost nothing to run, but each is a call for the planner to follow and the driver to inline.
+const MOST_CALLS: Calls = Calls { depth: 48, count: 128 };
+
+/// The calls of load functions that reading one element of a value makes.
+#[derive(Clone, Copy, Default)]
+struct Calls {
+    depth: usize,
+    count: usize,
+}
 
 /// The values that one kernel computes.
 #[derive(Debug)]
@@ -110,6 +119,8 @@ struct Fuser<'a> {
     /// Whether more than one hook would compute a value, were it inlined.
     is_shared: Vec<bool>,
     places: Vec<Place>,
+    /// As they were when each value was placed.
+    calls: Vec<Calls>,
     /// The last heavy node that each value waits for.
     awaited: Vec<Option<Value>>,
     /// The members of each heavy node's kernel.
@@ -136,13 +147,25 @@ impl<'a> Fuser<'a> {
                 hooks[value.0] = hooks[consumers[value.0][0].0];
             }
         }
-        let (places, awaited, members) = Default::default();
-        Self { graph, target, fuses, consumers, is_output, is_shared, places, awaited, members }
+        let (places, calls, awaited, members) = Default::default();
+        Self {
+            graph,
+            target,
+            fuses,
+            consumers,
+            is_output,
+            is_shared,
+            places,
+            calls,
+            awaited,
+            members,
+        }
     }
 
     fn place(&mut self, value: Value) {
         let node = self.graph.node(value);
         self.places.push(Place::Inlined);
+        self.calls.push(Calls::default());
         self.awaited.push(node.operands.iter().filter_map(|operand| self.awaited[operand.0]).max());
         if matches!(node.op, Op::Input(_) | Op::Constant(_) | Op::Seed) {
             self.places[value.0] = Place::Given;
@@ -169,6 +192,41 @@ impl<'a> Fuser<'a> {
             } else if self.cost(value) > most {
                 self.store_under_moves(value);
             }
+            self.bound_calls(value);
+        }
+    }
+
+    /// Stores the operands of `value` if reading through them would take too many calls.
+    fn bound_calls(&mut self, value: Value) {
+        let calls = self.calls_of(value);
+        if calls.depth > MOST_CALLS.depth || calls.count > MOST_CALLS.count {
+            for &operand in &self.graph.node(value).operands {
+                if self.places[operand.0] == Place::Inlined {
+                    self.store_under_moves(operand);
+                }
+            }
+        }
+        self.calls[value.0] = self.calls_of(value);
+    }
+
+    fn calls_of(&self, value: Value) -> Calls {
+        let node = self.graph.node(value);
+        let own = usize::from(!node.op.is_elementwise());
+        let mut operands = node.operands.clone();
+        if own == 0 {
+            operands.dedup();
+        }
+        operands.retain(|operand| self.places[operand.0] == Place::Inlined);
+        let inner = operands.iter().map(|operand| self.calls[operand.0]);
+        let times = match node.op {
+            Op::Reduce { .. } => {
+                (self.graph.ty(node.operands[0]).len() / node.ty.len()).min(UNROLLED_REDUCTION)
+            }
+            _ => 1,
+        };
+        Calls {
+            depth: own + inner.clone().map(|calls| calls.depth).max().unwrap_or(0),
+            count: own + times * inner.map(|calls| calls.count).sum::<usize>(),
         }
     }
 

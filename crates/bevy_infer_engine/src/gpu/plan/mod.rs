@@ -96,10 +96,12 @@ pub struct Planner<'a> {
     pub overflow: SlotId,
     lanes: Vec<Option<usize>>,
     is_activation: Vec<bool>,
+    outputs: BTreeSet<Value>,
 }
 
 impl Plan {
     pub fn new(graph: &Graph, target: &Target, options: &Options) -> Result<Self> {
+        let limits = graph.limits();
         let graph = &match options.kernels {
             Kernels::Tuned => optimize::optimize(graph)?,
             Kernels::Reference => optimize::legalize(graph)?,
@@ -123,18 +125,31 @@ impl Plan {
             planner.stored.insert(value, Storage { slot, layout: Layout::Dense });
         }
         let mut generated: Vec<Kernel> = Vec::new();
+        let mut constant_bytes = 0;
         for group in &groups {
-            let label = graph.label(group.roots[0]);
+            let (label, known_slots) = (graph.label(group.roots[0]), planner.slots.len());
             generated.extend(kernels::generate(&mut planner, group).map_err(|e| e.within(label))?);
+            // Each kernel has its own copy of its constants, so these can pile up.
+            let constants = planner.slots[known_slots..]
+                .iter()
+                .filter(|slot| matches!(slot.kind, SlotKind::Constant(_)));
+            constant_bytes += constants.map(|slot| slot.bytes).sum::<u64>();
+            limits.check_plan(constant_bytes)?;
         }
-        let outputs: Vec<SlotId> = (graph.outputs().iter())
-            .map(|port| match graph.constant(port.value) {
-                Some(tensor) => planner.add_constant(words::encode(tensor).bytes()),
+        let mut outputs = Vec::new();
+        for port in graph.outputs() {
+            outputs.push(match graph.constant(port.value) {
+                Some(tensor) => {
+                    constant_bytes += words::byte_size(tensor.ty());
+                    limits.check_plan(constant_bytes)?;
+                    planner.add_constant(words::encode(tensor).bytes())
+                }
                 None => planner.stored[&port.value].slot,
-            })
-            .collect();
+            });
+        }
 
         let pool = pool::Pool::new(&planner.slots, &generated, target)?;
+        limits.check_plan(pool.buffers.iter().map(|buffer| buffer.bytes).sum())?;
         let mut dispatches = Vec::new();
         for kernel in &generated {
             dispatches.extend(
@@ -188,6 +203,7 @@ impl<'a> Planner<'a> {
             overflow: SlotId(0),
             lanes: lanes::choose(graph),
             is_activation: storage::find_activations(graph),
+            outputs: graph.outputs().iter().map(|port| port.value).collect(),
         }
     }
 
@@ -216,7 +232,7 @@ impl<'a> Planner<'a> {
     /// Makes room for `value`, which a kernel produces in quads along `lane` or one at a time.
     pub fn allocate(&mut self, value: Value, lane: Option<usize>) -> Storage {
         let ty = self.graph.ty(value);
-        let (layout, kind) = if self.graph.outputs().iter().any(|port| port.value == value) {
+        let (layout, kind) = if self.outputs.contains(&value) {
             (Layout::Dense, SlotKind::Exposed)
         } else {
             let half = self.is_half() && self.is_activation[value.0];

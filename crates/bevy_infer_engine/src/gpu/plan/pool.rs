@@ -1,7 +1,7 @@
 //! Shares buffers among tensors whose lives do not overlap. It is a pool and not one arena, since
 //! wgpu lets no dispatch bind a buffer both read-only and writable.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{Buffer, Slot, SlotId, SlotKind};
 use crate::{
@@ -55,18 +55,19 @@ impl Pool {
         // Largest first, so that every earlier buffer is large enough.
         pieces.sort_by_key(|&(bytes, ..)| std::cmp::Reverse(bytes));
         let first_shared = pool.buffers.len();
-        let mut bookings: Vec<Vec<Range<usize>>> = Vec::new();
+        // For each shared buffer, the end of each life in it by its start.
+        let mut bookings: Vec<BTreeMap<usize, usize>> = Vec::new();
         for (bytes, index, segment) in pieces {
-            let life = lives[index].clone().unwrap_or_default();
-            let is_free = |booked: &Vec<Range<usize>>| {
-                booked.iter().all(|other| other.end <= life.start || life.end <= other.start)
+            let life = lives[index].clone().unwrap_or(0..1);
+            let is_free = |booked: &BTreeMap<usize, usize>| {
+                booked.range(..life.end).next_back().is_none_or(|(_, &end)| end <= life.start)
             };
             let shared = bookings.iter().position(is_free).unwrap_or_else(|| {
                 pool.buffers.push(Buffer { bytes, constant: None });
-                bookings.push(Vec::new());
+                bookings.push(BTreeMap::new());
                 bookings.len() - 1
             });
-            bookings[shared].push(life);
+            bookings[shared].insert(life.start, life.end);
             pool.segments[index][segment] = (first_shared + shared, 0..bytes);
         }
         Ok(pool)

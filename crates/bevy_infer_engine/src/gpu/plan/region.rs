@@ -62,6 +62,18 @@ impl Walk {
     }
 }
 
+/// The span of an axis of `extent` that `region` of a gather reads, if its indices are constant,
+/// as those of a resize are.
+fn gathered(graph: &Graph, value: Value, region: &Region, extent: usize) -> Option<(usize, usize)> {
+    let indices = graph.constant(graph.node(value).operands[1])?;
+    let (first, last) = corners(indices.shape(), of_operand(graph, value, 1, region).into_iter());
+    let positions = indices.as_slice::<i32>()?[first..=last].iter().map(|&index| {
+        let from_start = if index < 0 { index + extent as i32 } else { index };
+        from_start.clamp(0, extent as i32 - 1) as usize
+    });
+    Some((positions.clone().min()?, positions.max()?))
+}
+
 /// A box that holds all that `region` of `value` reads of its operand number `index`.
 pub fn of_operand(graph: &Graph, value: Value, index: usize, region: &Region) -> Region {
     let node = graph.node(value);
@@ -101,7 +113,9 @@ pub fn of_operand(graph: &Graph, value: Value, index: usize, region: &Region) ->
         Op::Concat { axis: joined } if axis == *joined => {
             shifted(axis, node.operands[..index].iter().map(|&v| graph.ty(v).shape[axis]).sum())
         }
-        Op::Gather { axis: indexed } if axis == *indexed && index == 0 => all(axis),
+        Op::Gather { axis: indexed } if axis == *indexed && index == 0 => {
+            gathered(graph, value, region, shape[axis]).unwrap_or(all(axis))
+        }
         Op::Scatter { axis: line, .. }
         | Op::Scan { axis: line, .. }
         | Op::ArgSort { axis: line, .. }

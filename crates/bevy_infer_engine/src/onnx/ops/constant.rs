@@ -4,7 +4,8 @@ use super::{Operator, one, widened};
 use crate::{
     DType, Error, Result, Tensor, TensorType, Value,
     error::ensure,
-    onnx::{Call, limits::check_rank, size, sizes, unsupported},
+    limits::check_rank,
+    onnx::{Call, size, sizes, unsupported},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[

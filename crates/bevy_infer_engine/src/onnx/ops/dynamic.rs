@@ -142,6 +142,8 @@ fn non_max_suppression(c: &Call) -> Result<Value> {
         let boxes = &boxes[row / classes * count..];
         let mut candidates: Vec<usize> =
             (0..count).filter(|&i| least_score.is_none_or(|least| scores[i] > least)).collect();
+        let rivals = (candidates.len() as u64).min(most.max(0) as u64);
+        c.spend_on_folding(candidates.len() as u64 * rivals / 2)?;
         candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
         let mut kept: Vec<usize> = Vec::new();
         for candidate in candidates {

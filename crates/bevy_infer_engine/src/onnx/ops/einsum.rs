@@ -6,7 +6,8 @@ use crate::{
     Result, Value,
     error::ensure,
     graph::Coordinate,
-    onnx::{Call, limits::check_rank, product},
+    limits::check_rank,
+    onnx::{Call, product},
 };
 
 /// Names an axis. The axes of an ellipsis, counted from its end, sort before all letters.

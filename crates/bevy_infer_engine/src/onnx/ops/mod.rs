@@ -9,6 +9,7 @@ mod dynamic;
 mod einsum;
 mod fused;
 mod index;
+mod integer_product;
 mod math;
 mod matrix;
 mod norm;

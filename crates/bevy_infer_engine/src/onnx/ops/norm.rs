@@ -4,14 +4,15 @@ use super::{Operator, add_optional, many, one, reduce::p_norm, widened};
 use crate::{
     Result, Value,
     error::ensure,
-    graph::{Reduction, Window},
-    onnx::{Call, axes, product},
+    graph::{Op, Reduction, Window},
+    onnx::{Call, axes},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("BatchNormalization", batch_norm).in_f32(),
     one("InstanceNormalization", instance_norm).in_f32(),
-    one("GroupNormalization", group_norm).in_f32(),
+    one("GroupNormalization", |c| group_norm(c, c.arg(0)?, c.required("num_groups", Call::count)?))
+        .in_f32(),
     many("LayerNormalization", |c| layer_norm(c, 1e-5)),
     one("RMSNormalization", |c| rms_norm(c, 1e-5)).in_f32(),
     one("MeanVarianceNormalization", mean_variance_norm).in_f32(),
@@ -57,21 +58,41 @@ fn batch_norm(c: &Call) -> Result<Vec<Value>> {
 
 fn instance_norm(c: &Call) -> Result<Value> {
     let x = c.arg(0)?;
+    // PyTorch writes a group norm as an instance norm of `[batch, groups, all else]`.
+    if let (&[batch, groups, _], source) = (&c.shape(x)[..], c.node(x))
+        && source.op == Op::Reshape
+        && let [own_batch, channels, _, ..] = c.shape(source.operands[0])[..]
+        && !source.ty.is_empty()
+        && own_batch == batch
+        && channels.is_multiple_of(groups)
+    {
+        return c.reshape(group_norm(c, source.operands[0], groups)?, &c.shape(x));
+    }
     let per_channel = |index| c.along(c.arg(index)?, 1, c.rank(x));
     let axes: Vec<usize> = (2..c.rank(x)).collect();
     c.add(c.standardize(x, &axes, per_channel(1)?, epsilon(c)?)?, per_channel(2)?)
 }
 
-/// Scale and bias are per group in opset 18, and per channel from 21.
-fn group_norm(c: &Call) -> Result<Value> {
-    let (x, groups) = (c.arg(0)?, c.required("num_groups", Call::count)?);
-    let (batch, channels, image) = c.image_dims(x)?;
+/// Scale and bias are for each group or each channel. The statistics of a group are made of those
+/// of its channels, which a convolution gathers as it stores, and `x` keeps its shape.
+fn group_norm(c: &Call, x: Value, groups: usize) -> Result<Value> {
+    let ((batch, channels, _), rank) = (c.image_dims(x)?, c.rank(x));
     ensure!(channels % groups == 0, "{channels} channels do not make {groups} groups");
-    let grouped = c.reshape(x, &[batch, groups, channels / groups, product(&image)])?;
-    let parameter =
-        |index| c.reshape(c.arg(index)?, &[groups, c.ty(c.arg(index)?).len() / groups, 1]);
-    let y = c.standardize(grouped, &[2, 3], parameter(1)?, epsilon(c)?)?;
-    c.reshape(c.add(y, parameter(2)?)?, &c.shape(x))
+    let grouped = [batch, groups, channels / groups];
+    let axes: Vec<usize> = (2..rank).collect();
+    let of_channels = |kind| c.reshape(c.reduce(kind, x, &axes)?, &grouped);
+    let (means, variances) = (of_channels(Reduction::Mean)?, of_channels(Reduction::Variance)?);
+    let over_group = |kind, x| c.reduce(kind, x, &[2]);
+    let variance =
+        c.add(over_group(Reduction::Mean, variances)?, over_group(Reduction::Variance, means)?)?;
+
+    let parameter = |index| c.reshape(c.arg(index)?, &[groups, c.ty(c.arg(index)?).len() / groups]);
+    let by_channel = |y| {
+        c.reshape(c.broadcast(y, &grouped)?, &[vec![batch, channels], vec![1; rank - 2]].concat())
+    };
+    let scale = c.div(parameter(1)?, c.sqrt(c.add(variance, epsilon(c)?)?)?)?;
+    let centred = c.sub(x, by_channel(over_group(Reduction::Mean, means)?)?)?;
+    c.mul_add(centred, by_channel(scale)?, by_channel(parameter(2)?)?)
 }
 
 fn trailing_axes(c: &Call, x: Value) -> Result<Vec<usize>> {

@@ -5,13 +5,14 @@ use super::{
     activation::softmax_axes,
     add_optional,
     conv::{channels_last, conv},
-    many, matrix, one, pool, recurrent, shape, widened,
+    integer_product::{Terms, exactly},
+    many, matrix, one, pool, recurrent, shape, transformer, widened,
 };
 use crate::{
     DType, Result, Value,
     error::ensure,
     graph::{Binary, Reduction},
-    onnx::{Call, size},
+    onnx::{Call, size, unsupported},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -20,9 +21,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("DynamicQuantizeLinear", |c| dynamic_quantize(c, c.arg(0)?).map(Vec::from)),
     one("QLinearConv", linear_conv).note("computed in floats, like the other `QLinear` operators, so a result near a rounding tie may differ by one step from an integer runtime's."),
     one("QLinearMatMul", linear_matmul),
-    one("ConvInteger", |c| integer_product(c, [Along::Axis(1), Along::Axis(0)], conv)),
-    one("MatMulInteger", |c| integer_product(c, [Along::Rows, Along::Last], |c| matrix::matmul(c, c.arg(0)?, c.arg(1)?))),
-one("com.microsoft.QuantizeLinear", quantize_linear),
+    one("ConvInteger", conv_integer),
+    one("MatMulInteger", matmul_integer),
+    one("com.microsoft.QuantizeLinear", quantize_linear),
     one("com.microsoft.DequantizeLinear", dequantize_linear),
     one("com.microsoft.QLinearAdd", |c| linear_binary(c, Binary::Add)),
     one("com.microsoft.QLinearMul", |c| linear_binary(c, Binary::Mul)),
@@ -34,11 +35,14 @@ one("com.microsoft.QuantizeLinear", quantize_linear),
     one("com.microsoft.QLinearAveragePool", |c| linear_pool(c, pool::average_pool)),
     one("com.microsoft.QLinearGlobalAveragePool", |c| linear_pool(c, |c| pool::global(c, Reduction::Mean, c.arg(0)?))),
     one("com.microsoft.QLinearConv", |c| channels_last(c, c.flag("channels_last", false)?, linear_conv)),
-one("com.microsoft.QLinearConcat", linear_concat),
+    one("com.microsoft.QLinearConcat", linear_concat),
     one("com.microsoft.QLinearWhere", linear_where),
     one("com.microsoft.QGemm", linear_gemm),
     one("com.microsoft.MatMulIntegerToFloat", matmul_to_float),
     one("com.microsoft.DynamicQuantizeMatMul", dynamic_matmul),
+    one("com.microsoft.MatMulNBits", matmul_of_bits).in_f32().note("the weights are unpacked to floats."),
+    one("com.microsoft.QAttention", attention).note(transformer::NO_CACHE),
+    many("com.microsoft.QEmbedLayerNormalization", embed_layer_norm),
     many("com.microsoft.DynamicQuantizeLSTM", dynamic_lstm).note("only the weights are quantised."),
 ];
 
@@ -165,13 +169,27 @@ fn linear_conv(c: &Call) -> Result<Value> {
     requantize(c, conv(&c.with_inputs([Some(x), Some(weights), bias(c, 8)?]))?, 6)
 }
 
-fn integer_product(
-    c: &Call,
-    along: [Along; 2],
-    product: fn(&Call) -> Result<Value>,
-) -> Result<Value> {
-    let operand = |index: usize| centred(c, [index, index + 2], along[index], DType::I32).map(Some);
-    product(&c.with_inputs([operand(0)?, operand(1)?]))
+/// The first two inputs, which are bytes, less the zero points in the next two.
+fn centred_bytes(c: &Call, along: [Along; 2]) -> Result<[Value; 2]> {
+    for x in (0..4).filter_map(|index| c.optional(index)) {
+        ensure!(matches!(c.dtype(x), DType::U8 | DType::I8), "{} is not of 8 bits", c.ty(x));
+    }
+    let operand = |index: usize| centred(c, [index, index + 2], along[index], DType::F32);
+    Ok([operand(0)?, operand(1)?])
+}
+
+fn conv_integer(c: &Call) -> Result<Value> {
+    let operands = centred_bytes(c, [Along::Axis(1), Along::Axis(0)])?;
+    let count = c.ty(operands[1]).len() / c.extent(operands[1], 0)?.max(1);
+    let axes = c.count("group")?.is_none_or(|groups| groups == 1).then_some([1, 1]);
+    exactly(c, operands, Terms { axes, count }, conv)
+}
+
+fn matmul_integer(c: &Call) -> Result<Value> {
+    let [a, b] = centred_bytes(c, [Along::Rows, Along::Last])?;
+    let axes = [c.rank(a).saturating_sub(1), c.rank(b).saturating_sub(2)];
+    let terms = Terms { axes: Some(axes), count: c.extent(b, axes[1])? };
+    exactly(c, [a, b], terms, |c| matrix::matmul(c, c.arg(0)?, c.arg(1)?))
 }
 
 fn linear_matmul(c: &Call) -> Result<Value> {
@@ -241,4 +259,50 @@ fn dynamic_lstm(c: &Call) -> Result<Vec<Value>> {
 
 fn linear_pool(c: &Call, pool: fn(&Call) -> Result<Value>) -> Result<Value> {
     channels_last(c, c.flag("channels_last", false)?, |c| linear_unary(c, pool))
+}
+
+/// The weights are `[outputs, inputs]` of a few bits each, with a scale for each block of inputs.
+fn matmul_of_bits(c: &Call) -> Result<Value> {
+    let count = |name| c.required(name, Call::count);
+    let (inputs, outputs, block) = (count("K")?, count("N")?, count("block_size")?);
+    let (bits, blocks) = (c.count("bits")?.unwrap_or(4), inputs.div_ceil(block));
+    if ![2, 4, 8].contains(&bits) || c.flag("weight_prepacked", false)? {
+        return unsupported("this packing of weights; quantise to 2, 4 or 8 bits, for the CPU");
+    }
+    // It only allows less precise arithmetic.
+    c.ignore("accuracy_level");
+    let rows = |x| c.reshape(x, &[outputs, c.ty(x).len() / outputs]);
+    let unpacked = |x, len: usize| {
+        let shifts = c.mul(c.count_along(DType::U8, 8 / bits, 0, 1)?, bits as f64)?;
+        let fields = c.binary(Binary::ShiftRight, c.unsqueeze(rows(x)?, 2)?, shifts)?;
+        let fields = rows(c.and(fields, f64::from((1 << bits) - 1))?)?;
+        c.cast(c.slice(fields, 1, 0, len, 1)?, DType::F32)
+    };
+    let zeros = match c.optional(3) {
+        Some(zeros) if c.dtype(zeros) == DType::U8 => c.unsqueeze(unpacked(zeros, blocks)?, 2)?,
+        Some(zeros) => c.reshape(zeros, &[outputs, blocks, 1])?,
+        None => c.scalar(DType::F32, 1 << (bits - 1)),
+    };
+    let whole = c.reshape(unpacked(c.arg(1)?, blocks * block)?, &[outputs, blocks, block])?;
+    let real = c.mul(c.sub(whole, zeros)?, c.reshape(c.arg(2)?, &[outputs, blocks, 1])?)?;
+    let weights = matrix::transposed(c, c.slice(rows(real)?, 1, 0, inputs, 1)?)?;
+    add_optional(c, matrix::matmul(c, c.arg(0)?, weights)?, c.optional(5))
+}
+
+fn attention(c: &Call) -> Result<Value> {
+    let (x, weights) =
+        (dequantize_at(c, [0, 3, 6], Along::Last)?, dequantize_at(c, [1, 4, 7], Along::Last)?);
+    let inputs = [Some(x), Some(weights), Some(c.cast(c.arg(2)?, c.dtype(x))?), c.optional(5)];
+    c.cast(transformer::attention(&c.with_inputs(inputs))?, c.dtype(c.arg(2)?))
+}
+
+/// The five tables in inputs 2 to 6 have their scales from input 8 on, and zero points from 13.
+fn embed_layer_norm(c: &Call) -> Result<Vec<Value>> {
+    let input = |index| match c.optional(index) {
+        Some(_) if (2..7).contains(&index) => {
+            dequantize_at(c, [index, index + 6, index + 11], Along::Last).map(Some)
+        }
+        plain => Ok(plain),
+    };
+    transformer::embed_layer_norm(&c.with_inputs((0..8).map(input).collect::<Result<Vec<_>>>()?))
 }

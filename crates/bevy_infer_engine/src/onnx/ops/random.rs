@@ -4,7 +4,8 @@ use super::{Operator, many, one};
 use crate::{
     DType, Model, Result, TensorType, Value,
     graph::{Binary, Reduction},
-    onnx::{Call, limits::check_rank, sizes},
+    limits::check_rank,
+    onnx::{Call, sizes},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[

@@ -8,7 +8,7 @@ use crate::{
     onnx::{Call, size, sizes},
 };
 
-pub(super) const OPERATORS: &[Operator] = &[one("Resize", resize).note("with `align_corners` and a scale that gives a fractional size, it follows the standard, which maps to that size. PyTorch and ONNX Runtime map to the rounded one; give `sizes` for that."), one("Upsample", resize)];
+pub(super) const OPERATORS: &[Operator] = &[one("Resize", resize).note("with `align_corners` and a scale that gives a fractional size, a file from PyTorch maps to the rounded size, as PyTorch and ONNX Runtime do. Any other follows the standard, which maps to the fractional one."), one("Upsample", resize)];
 
 /// How one axis changes.
 struct Axis {
@@ -118,6 +118,8 @@ fn read_axes(c: &Call, shape: &[usize], mapping: Mapping) -> Result<Vec<Axis>> {
             }
             (None, None) => (targets[i] as f64, targets[i]),
         };
+        let rounds = mapping == Mapping::AlignCorners && c.is_from_pytorch();
+        let exact = if rounds { to as f64 } else { exact };
         let crop = crops.get(i).map_or((0.0, 1.0), |&start| (start, crops[count + i]));
         Ok(Axis { axis, from, to, exact, crop })
     };

@@ -5,7 +5,8 @@ use crate::{
     Error, Result, Tensor, TensorType, Value,
     error::ensure,
     graph::{Coordinate, Operand, PadMode},
-    onnx::{Call, axes, axis, limits::check_rank, product, size, sizes},
+    limits::check_rank,
+    onnx::{Call, axes, axis, product, size, sizes},
 };
 
 pub(super) const OPERATORS: &[Operator] = &[

@@ -5,7 +5,7 @@ use super::{
     attention::{join_heads, split_heads},
     constant::diagonals,
     many,
-    matrix::transposed,
+    matrix::{matmul, transposed},
     norm::{layer_norm, rms_norm},
     one,
 };
@@ -15,7 +15,7 @@ use crate::{
     onnx::{Call, sizes, unsupported},
 };
 
-const NO_CACHE: &str = "without a cache of past keys and values.";
+pub(super) const NO_CACHE: &str = "without a cache of past keys and values.";
 const EPSILON: f32 = 1e-12;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -27,8 +27,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("com.microsoft.EmbedLayerNormalization", embed_layer_norm),
 ];
 
-fn attention(c: &Call) -> Result<Value> {
-    let projected = add_optional(c, c.matmul(c.arg(0)?, c.arg(1)?)?, c.optional(2))?;
+pub(super) fn attention(c: &Call) -> Result<Value> {
+    let projected = add_optional(c, matmul(c, c.arg(0)?, c.arg(1)?)?, c.optional(2))?;
     let even = vec![c.extent(projected, 2)? / 3; 3];
     let widths = c.ints("qkv_hidden_sizes")?.map_or(Ok(even), sizes)?;
     ensure!(widths.len() == 3, "`qkv_hidden_sizes` needs three numbers");
@@ -103,7 +103,7 @@ fn skip_rms_norm(c: &Call) -> Result<Vec<Value>> {
 }
 
 /// Gives the normalised embedding, the number of unmasked tokens, and the plain embedding.
-fn embed_layer_norm(c: &Call) -> Result<Vec<Value>> {
+pub(super) fn embed_layer_norm(c: &Call) -> Result<Vec<Value>> {
     let tokens = c.arg(0)?;
     let [batch, steps] = c.dims(tokens)?;
     let positions = c.optional(8).map_or_else(|| c.count_along(DType::I32, steps, 1, 2), Ok)?;

@@ -11,5 +11,6 @@ mod programs;
 mod random_graphs;
 mod support;
 
+pub use limits::gpu_with_bindings_of;
 pub use random_graphs::random_graph;
-pub use support::{BASELINE, Case, Expected, FULL, seeds};
+pub use support::{BASELINE, Case, Expected, FULL, configurations, labels, seeds};

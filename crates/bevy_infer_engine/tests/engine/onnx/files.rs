@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fs};
 
 use bevy_infer_engine::{
-    Argument, DType, Dim, Model, Tensor, TensorType,
+    Argument, DType, Dim, Limits, Model, Tensor, TensorType,
     onnx::proto::{
         Dimension, SparseTensorProto, StringStringEntryProto, TensorProto, TensorShapeProto,
     },
@@ -169,4 +169,22 @@ fn a_link_out_of_the_model_s_folder_is_not_followed() {
     std::os::unix::fs::symlink(private, folder.join("w.bin")).unwrap();
     fs::write(folder.join("model.onnx"), with_external_weight("w.bin", "0").bytes()).unwrap();
     assert_refused(Model::from_file(folder.join("model.onnx")), "outside the model's folder");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_model_and_its_weights_may_both_be_links_into_a_store() {
+    let (root, net) = (tempfile::tempdir().unwrap(), with_external_weight("w.bin", "0"));
+    let [store, snapshot] = ["store", "snapshot"].map(|name| root.path().join(name));
+    [&store, &snapshot].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    for (name, blob, content) in [("model.onnx", "a1", net.bytes()), ("w.bin", "b2", vec![0; 999])]
+    {
+        fs::write(store.join(blob), content).unwrap();
+        std::os::unix::fs::symlink(store.join(blob), snapshot.join(name)).unwrap();
+    }
+    let path = snapshot.join("model.onnx");
+    assert_close(&net.run_as(&Model::from_file(&path).unwrap()).unwrap()[0], &counting(&[2]));
+
+    let limits = Limits { file_bytes: 998, ..Limits::default() };
+    assert_refused(Model::from_file_within(&path, limits), "`Limits::file_bytes`");
 }

@@ -1,10 +1,14 @@
 //! Small files that ask for endless time or memory.
 
-use bevy_infer_engine::{Limits, Model, Result, Tensor};
+use bevy_infer_engine::{Limits, Model, Result, Tensor, cpu};
 
 use super::{
     control::doubling,
     support::{Net, assert_refused, counting, list},
+};
+use crate::{
+    allocator::bytes_allocated,
+    gpu::{BASELINE, FULL},
 };
 
 fn run_within(net: &Net, limits: Limits) -> Result<Vec<Tensor>> {
@@ -96,4 +100,96 @@ fn one_wide_node_in_a_loop() {
         .node("y = Loop trips _ start")
         .with("body", Net::body("trip going x", "going next").node(&wide));
     assert_refused(run_within(&net, Limits { nodes: 1000, ..Limits::default() }), "nodes, where");
+}
+
+#[test]
+fn a_long_name_in_a_loop() {
+    let body = Net::body("trip going x", "going next");
+    let body = body
+        .node(&format!("{0} = Neg x", "n".repeat(1 << 20)))
+        .node(&format!("next = Neg {}", "n".repeat(1 << 20)));
+    let net = Net::new("y").input("start", counting(&[1])).weight("trips", Tensor::scalar(100i64));
+    let net = net.node("y = Loop trips _ start").with("body", body);
+    assert_refused(run_within(&net, Limits { nodes: 10_000, ..Limits::default() }), "nodes, where");
+}
+
+/// Checks that `net` is refused for `cause` without allocating more than a few megabytes.
+#[track_caller]
+fn assert_refused_early(net: &Net, limits: Limits, cause: &str) {
+    let bytes = net.bytes();
+    let load = || {
+        assert_refused(
+            Model::from_bytes_within(bytes, limits).and_then(|model| net.run_as(&model)),
+            cause,
+        )
+    };
+    let allocated = bytes_allocated(load);
+    assert!(allocated < 4 << 20, "{allocated} bytes were allocated");
+}
+
+#[test]
+fn empty_records_that_swell_when_decoded() {
+    let limits = Limits { nodes: 1000, ..Limits::default() };
+    let [mut nodes, mut weights, mut attributes] = [(); 3].map(|()| doubling(1.0));
+    nodes.graph().node.resize(100_000, Default::default());
+    weights.graph().initializer.resize(100_000, Default::default());
+    attributes.graph().node[0].attribute.resize(100_000, Default::default());
+    for net in [nodes, weights, attributes] {
+        assert_refused_early(&net, limits, "`Limits::nodes`");
+    }
+}
+
+#[test]
+fn a_huge_constant_that_decides_a_shape() {
+    let net = Net::new("y")
+        .weight("shape", list(&[900_000_000i64]))
+        .node("zeros = ConstantOfShape shape");
+    assert_refused_early(
+        &net.node("y = NonZero zeros"),
+        Limits::default(),
+        "`Limits::folded_bytes`",
+    );
+}
+
+fn squares(side: i64) -> Net {
+    let net = Net::new("y").input("x", counting(&[1])).weight("shape", list(&[side, side]));
+    net.node("fixed = ConstantOfShape shape").node("square = Add fixed x")
+}
+
+#[test]
+fn products_without_end() {
+    let constant = squares(5000).node("z = MatMul fixed fixed").node("y = NonZero z");
+    assert_refused_early(&constant, Limits::default(), "`Limits::folded_work`");
+    let computed = squares(30_000).node("a = MatMul square square").node("b = MatMul a a");
+    assert_refused_early(
+        &computed.node("c = MatMul b b").node("y = MatMul c c"),
+        Limits::default(),
+        "`Limits::work`",
+    );
+}
+
+#[test]
+fn the_memory_of_a_plan() {
+    let lower = |net: Net, plan_bytes| {
+        let model =
+            Model::from_bytes_within(net.bytes(), Limits { plan_bytes, ..Limits::default() });
+        model.unwrap().lower(&net.arguments(), None).unwrap()
+    };
+    let net = || squares(200).node("y = Neg square");
+    for (graph, fits) in [
+        (lower(net(), 1 << 20), true),
+        (lower(net(), 100_000), false),
+        (lower(net(), 1 << 20).batched(10).unwrap(), false),
+    ] {
+        for result in
+            [BASELINE.compile(&graph, &FULL).map(drop), cpu::Program::new(&graph).map(drop)]
+        {
+            if fits { result.unwrap() } else { assert_refused(result, "`Limits::plan_bytes`") }
+        }
+    }
+    assert_refused_early(
+        &squares(20_000).node("y = Neg square"),
+        Limits { plan_bytes: 1 << 30, ..Limits::default() },
+        "`Limits::plan_bytes`",
+    );
 }

@@ -2,6 +2,8 @@
 
 mod control;
 mod files;
+mod growth;
+mod hostile;
 mod limits;
 mod mutation;
 mod operators;

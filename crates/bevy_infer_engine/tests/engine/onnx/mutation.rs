@@ -29,6 +29,9 @@ const LIMITS: Limits = Limits {
     loop_trips: 100,
     tensor_bytes: 1 << 22,
     folded_bytes: 1 << 25,
+    folded_work: 1 << 28,
+    work: 1 << 30,
+    plan_bytes: 1 << 28,
 };
 
 const AWKWARD: [i64; 16] =
@@ -165,8 +168,15 @@ fn lower_damaged(corpus: &[Net], seed: u64) -> Option<(Graph, Vec<Tensor>)> {
         }
     }
     let mut bytes = net.bytes();
-    if random.u8(..6) == 0 {
-        *pick(random, &mut bytes).unwrap() ^= 1 << random.u8(..8);
+    let [at, other] = [(); 2].map(|()| random.usize(..bytes.len()));
+    let run = (bytes.len() - at.max(other)).min(8);
+    match random.u8(..24) {
+        0..3 => bytes[at] ^= 1 << random.u8(..8),
+        3 => bytes[at] = random.u8(..),
+        4 => bytes.truncate(at),
+        5 => bytes.insert(at, 0xff),
+        6 => bytes.copy_within(at..at + run, other),
+        _ => {}
     }
     let graph = Model::from_bytes_within(bytes, LIMITS).ok()?.lower(&net.arguments(), None).ok()?;
     Some((graph, net.inputs))
@@ -191,17 +201,25 @@ fn for_each_damaged(count: u64, run: impl Fn(&Graph, &[Tensor])) {
     );
 }
 
+fn assert_ran_or_was_refused(result: Result<Vec<Tensor>, Error>) {
+    assert!(matches!(result, Ok(_) | Err(Error::Unsupported(_) | Error::Limit(_))), "{result:?}");
+}
+
 #[test]
 fn damaged_models_run_on_the_cpu_or_are_refused() {
-    for_each_damaged(5000, |graph, inputs| drop(cpu::evaluate(graph, inputs, 0).unwrap()));
+    for_each_damaged(5000, |graph, inputs| {
+        assert_ran_or_was_refused(cpu::evaluate(graph, inputs, 0));
+        assert_ran_or_was_refused(
+            cpu::Program::new(graph).and_then(|mut program| program.run(inputs)),
+        );
+    });
 }
 
 #[test]
 fn damaged_models_run_on_the_gpu_or_are_refused() {
     for_each_damaged(100, |graph, inputs| {
-        match BASELINE.compile(graph, &Options::default()).and_then(|program| program.run(inputs)) {
-            Ok(_) | Err(Error::Unsupported(_) | Error::Limit(_)) => {}
-            Err(error) => panic!("{error}"),
-        }
+        assert_ran_or_was_refused(
+            BASELINE.compile(graph, &Options::default()).and_then(|program| program.run(inputs)),
+        );
     });
 }

@@ -5,6 +5,7 @@ use bevy_infer_engine::{
 };
 
 use super::support::{Net, assert_close, assert_refused, counting, list, noise, tensor};
+use crate::gpu::{FULL, gpu_with_bindings_of};
 
 fn unary(operator: &str, x: Tensor) -> Net {
     Net::new("y").input("x", x).node(&format!("y = {operator}"))
@@ -268,15 +269,6 @@ fn a_multinomial_never_draws_a_masked_class() {
 }
 
 #[test]
-fn a_shape_cannot_depend_on_chance() {
-    let net = Net::new("y")
-        .input("x", noise(&[4], 0))
-        .node("coin = Bernoulli x")
-        .node("y = NonZero coin");
-    assert_refused(net.run(), "depends on random numbers");
-}
-
-#[test]
 fn quantised_weights_stay_whole_where_their_scale_can_follow_the_product() {
     let bytes = |shape: &[usize]| tensor(shape, &[3i8, -70, 21, 9]);
     for (operator, shape, axis, stays_whole) in [
@@ -303,4 +295,49 @@ fn quantised_weights_stay_whole_where_their_scale_can_follow_the_product() {
         let weights = graph.constant(product.unwrap().operands[1]).unwrap().to_vec::<f32>();
         assert_eq!(weights.iter().all(|w| w.fract() == 0.0), stays_whole, "{operator} {axis}");
     }
+}
+
+#[test]
+fn aligned_corners_follow_pytorch_in_its_own_files() {
+    let net = Net::new("y").input("x", counting(&[7])).weight("scale", list(&[0.5f32]));
+    let net = net.node("y = Resize x _ scale").with("mode", "linear");
+    let mut net = net.with("coordinate_transformation_mode", "align_corners");
+    net.assert_gives(&[list(&[0f32, 2.4, 4.8])]);
+    net.proto.producer_name = "pytorch".into();
+    net.assert_gives(&[list(&[0f32, 3.0, 6.0])]);
+}
+
+#[test]
+fn random_numbers_that_decide_a_shape_are_drawn_once() {
+    let net = Net::new("kept").input("x", counting(&[200])).weight("half", Tensor::scalar(0.5f32));
+    let net = net.node("draws = RandomUniformLike x").node("keep = Less draws half");
+    let net = net.node("kept = Compress draws keep");
+    let kept = |lowering_seed, run_seed| {
+        let model = net.model().unwrap().with_lowering_seed(lowering_seed);
+        let graph = model.lower(&net.arguments(), None).unwrap();
+        cpu::evaluate(&graph, &net.inputs, run_seed).unwrap()[0].to_vec::<f32>()
+    };
+    assert!((70..130).contains(&kept(1, 5).len()) && kept(1, 5).iter().all(|&draw| draw < 0.5));
+    assert_eq!(kept(1, 5), kept(1, 6));
+    assert_ne!(kept(1, 5), kept(2, 5));
+}
+
+#[test]
+fn pytorch_s_group_norm_runs_on_a_tensor_of_many_bindings() {
+    let net =
+        Net::new("y").input("x", noise(&[1, 2, 150, 100], 0)).weight("w", noise(&[16, 2, 1, 1], 1));
+    let net = net
+        .weight("groups", list(&[0i64, 4, -1]))
+        .weight("gain", noise(&[4], 2))
+        .weight("v", noise(&[1, 16, 1, 1], 3));
+    let with_norm = |steps: &[&str]| {
+        let net = net.clone().node("wide = Conv x w").node("grouped = Reshape wide groups");
+        let net = steps.iter().fold(net, |net, step| net.node(step)).node("shape = Shape wide");
+        net.node("back = Reshape normal shape").node("active = Relu back").node("y = Conv active v")
+    };
+    let exported = with_norm(&["normal = InstanceNormalization grouped gain gain"]);
+    let plain =
+        with_norm(&["a = Neg grouped", "b = Neg a", "normal = InstanceNormalization b gain gain"]);
+    let program = gpu_with_bindings_of(1 << 17).compile(&exported.lower().unwrap(), &FULL).unwrap();
+    assert_close(&program.run(&net.inputs).unwrap()[0], &plain.run().unwrap()[0]);
 }

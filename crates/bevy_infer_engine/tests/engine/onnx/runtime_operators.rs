@@ -3,6 +3,7 @@
 use bevy_infer_engine::{DType, Tensor};
 
 use super::support::{Net, list, noise, tensor};
+use crate::gpu::{configurations, labels};
 
 /// A model with the outputs `fused` and `plain`, and inputs of noise.
 fn pair(inputs: &[(&str, &[usize])]) -> Net {
@@ -167,5 +168,55 @@ fn masked_attention() {
             .with("unidirectional", 1);
         let net = net.node("plain = Attention q k v _ _ _ lens").with("is_causal", 1);
         net.with("q_num_heads", 2).with("kv_num_heads", 2).assert_agrees();
+    }
+}
+
+#[test]
+fn quantised_transformer_layers() {
+    let net = quantized(&[("x", &[2, 3, 4]), ("w", &[4, 12])]).input("bias", noise(&[12], 5));
+    let net = net.node("y = com.microsoft.QAttention x w bias s s _ z z").with("num_heads", 2);
+    let net = net.node("real = com.microsoft.Attention x_real w_real bias").with("num_heads", 2);
+    net.node("fused = QuantizeLinear y t z").assert_agrees();
+
+    let net = quantized(&[("words", &[5, 4]), ("places", &[2, 4]), ("gain", &[4])])
+        .input("ids", tensor(&[1, 2], &[4, 1]));
+    let net = net.node("y = com.microsoft.QEmbedLayerNormalization ids _ words places _ gain gain _ s s _ s s z z _ z z");
+    let net = net.node("real = com.microsoft.EmbedLayerNormalization ids _ words_real places_real _ gain_real gain_real");
+    net.node("fused = QuantizeLinear y t z").assert_agrees();
+}
+
+#[test]
+fn weights_of_four_bits() {
+    // One column of three weights, 1, 2 and 15, in blocks of two.
+    let net = Net::new("y").input("x", list(&[1f32, 10.0, 100.0]));
+    let net = net.weight("w", tensor(&[1, 2, 1], &[0x21u8, 0x0f])).weight("s", list(&[1f32, 0.5]));
+    for (zeros, sum) in
+        [("_", -7.0 - 60.0 + 350.0), ("packed", 10.0 + 600.0), ("real", -1.0 + 750f32)]
+    {
+        let net = net.clone().weight("packed", list(&[0x31u8])).weight("real", list(&[2f32, 0.0]));
+        let net = net.node(&format!("y = com.microsoft.MatMulNBits x w s {zeros}"));
+        net.with("K", 3).with("N", 1).with("block_size", 2).assert_gives(&[list(&[sum])]);
+    }
+}
+
+#[test]
+fn long_sums_of_bytes_are_exact_and_use_the_tuned_kernel() {
+    // Odd terms, whose sums are far beyond what `f32` holds exactly.
+    let bytes = |shape: &[usize]| tensor(shape, &vec![255u8; shape.iter().product()]);
+    for (operator, x, w, terms) in [
+        ("MatMulInteger", &[2, 1001][..], &[1001, 5][..], 1001),
+        ("ConvInteger", &[1, 67, 3, 4], &[5, 67, 3, 3], 603),
+    ] {
+        let net = Net::new("y").input("x", bytes(x)).weight("w", bytes(w));
+        let net = net.node(&format!("y = {operator} x w"));
+        assert_eq!(net.run().unwrap()[0].to_vec::<i32>(), [terms * 255 * 255; 10]);
+        for (gpu, options) in &configurations()[..2] {
+            let program = gpu.compile(&net.lower().unwrap(), options).unwrap();
+            assert_eq!(
+                program.run(&net.inputs).unwrap()[0].to_vec::<i32>(),
+                [terms * 255 * 255; 10]
+            );
+            assert!(!labels(&program).concat().contains("reference"));
+        }
     }
 }

@@ -7,9 +7,9 @@ const MAX_RANK: usize = 16;
 
 /// What a model may ask for. Past a limit, it is refused with [`Error::Limit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Bytes of the model's file, and of its external weights together.
+    /// Bytes of the model's file, and bytes of all its external weights.
     pub file_bytes: u64,
     /// Nodes, and primitives made from them, with functions inlined and loops unrolled.
     pub nodes: u64,
@@ -21,6 +21,12 @@ pub struct Limits {
     pub tensor_bytes: u64,
     /// Bytes of all constants that are computed during lowering, weights aside.
     pub folded_bytes: u64,
+    /// Operations that the CPU spends on computing those. A multiply-add is one.
+    pub folded_work: u64,
+    /// Operations of one run.
+    pub work: u64,
+    /// Bytes of one plan: on the GPU its tensors and weights, and on the CPU its tensors.
+    pub plan_bytes: u64,
 }
 
 impl Default for Limits {
@@ -32,6 +38,9 @@ impl Default for Limits {
             loop_trips: 10_000,
             tensor_bytes: 4 << 30,
             folded_bytes: 2 << 30,
+            folded_work: 10_000_000_000,
+            work: 100_000_000_000_000,
+            plan_bytes: 8 << 30,
         }
     }
 }
@@ -47,20 +56,43 @@ macro_rules! check_limit {
         }
     };
 }
-pub(super) use check_limit;
+pub(crate) use check_limit;
 
 impl Limits {
+    /// For graphs that the program itself makes.
+    pub(crate) const NONE: Self = Self {
+        file_bytes: u64::MAX,
+        nodes: u64::MAX,
+        nesting: u64::MAX,
+        loop_trips: u64::MAX,
+        tensor_bytes: u64::MAX,
+        folded_bytes: u64::MAX,
+        folded_work: u64::MAX,
+        work: u64::MAX,
+        plan_bytes: u64::MAX,
+    };
+
+    /// Refuses files of more than [`file_bytes`](Self::file_bytes), for a caller that reads them.
+    pub fn check_files(&self, bytes: u64) -> Result<()> {
+        check_limit!(self, file_bytes, bytes, "bytes of files");
+        Ok(())
+    }
+
+    pub(crate) fn check_plan(&self, bytes: u64) -> Result<()> {
+        check_limit!(self, plan_bytes, bytes, "bytes of memory for a run");
+        Ok(())
+    }
+
     /// Refuses a tensor with too many bytes or axes.
     pub fn check_tensor(&self, ty: &TensorType) -> Result<()> {
         check_rank(ty.rank())?;
         ty.check_size()?;
-        let bytes = ty.len() as u64 * ty.dtype.size() as u64;
-        check_limit!(self, tensor_bytes, bytes, format_args!("bytes for {ty}"));
+        check_limit!(self, tensor_bytes, ty.bytes(), format_args!("bytes for {ty}"));
         Ok(())
     }
 }
 
-pub(super) fn check_rank(rank: usize) -> Result<()> {
+pub(crate) fn check_rank(rank: usize) -> Result<()> {
     if rank > MAX_RANK {
         return Err(Error::Limit(format!(
             "a tensor has {rank} axes, where {MAX_RANK} is the most"

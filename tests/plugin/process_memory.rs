@@ -1,0 +1,81 @@
+//! Memory over a long run. It is measured in a process of its own, which no other test disturbs.
+
+use crate::{game::Game, models, pictures::noise};
+use bevy::{diagnostic::FrameCount, prelude::*, render::renderer::RenderDevice};
+use bevy_infer::*;
+use std::{env, fs, process::Command, thread};
+
+/// Starts the test binary again, to run only the current test, whose body is `test`.
+fn alone(test: fn()) {
+    const IS_ALONE: &str = "BEVY_INFER_TEST_ALONE";
+    if env::var_os(IS_ALONE).is_some() {
+        return test();
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    let output = command.env(IS_ALONE, "1").output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    println!("{text}");
+    assert!(output.status.success() && text.contains("1 passed"));
+}
+
+fn process_bytes() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let kibibytes = status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1);
+    kibibytes.unwrap().parse::<u64>().unwrap() << 10
+}
+
+/// `BEVY_INFER_TEST_FRAMES=10000` makes it run longer.
+#[test]
+fn memory_levels_off_under_readbacks_and_resizes() {
+    alone(|| {
+        let frames =
+            env::var("BEVY_INFER_TEST_FRAMES").map_or(1600, |count| count.parse().unwrap());
+        let mut game = Game::new();
+        let (model, policy) = (game.model(&models::magnify(1.0)), game.model(&models::double()));
+        let (network, _) = game.filter(model.clone(), &noise(23, 17));
+        let source = TextureToTensor::new(game.picture(&noise(23, 17)));
+        let reader = game.spawn((
+            Network::new(model),
+            source,
+            Bindings::default().with_output("y", Output::Tensor),
+        ));
+
+        let mut random = fastrand::Rng::with_seed(3);
+        let resize = |game: &mut Game, height| {
+            for entity in [network, reader] {
+                game.edit::<TextureToTensor>(entity).resolution = Resolution::Height(height);
+            }
+        };
+        let ask = |game: &mut Game, rows: usize| {
+            let input = Tensor::new([rows, 3], vec![1.0_f32; rows * 3]).unwrap();
+            let request =
+                game.world_mut().resource_mut::<Inference>().submit(&policy, [("x", input)]);
+            game.run_until(|_| request.poll().is_some());
+            assert!(request.poll().unwrap().is_ok());
+        };
+        let frame = |game: &Game| game.world().resource::<FrameCount>().0;
+        let levels = [frames / 2, frames].map(|end| {
+            while frame(&game) < end {
+                resize(&mut game, random.u32(17..32));
+                let rows = random.usize(2..40);
+                (0..10).for_each(|_| ask(&mut game, rows));
+            }
+            // The same sizes each time, so that the figures compare.
+            resize(&mut game, 17);
+            (40..56).for_each(|rows| ask(&mut game, rows));
+            game.ready(network);
+            game.ready(reader);
+            let objects = game.gpu_objects();
+            let device = game.world().resource::<RenderDevice>().wgpu_device();
+            let gpu_bytes = device.generate_allocator_report().unwrap().total_allocated_bytes;
+            (objects, gpu_bytes, process_bytes())
+        });
+        let builds = game.ready(network).builds;
+        println!("{builds} programs; GPU objects, GPU bytes and process bytes: {levels:?}");
+        let [middle, last] = levels;
+        assert!(builds > frames / 100);
+        assert_eq!(last.0, middle.0);
+        assert!(last.1 < middle.1 + (1 << 20) && last.2 < middle.2 + (4 << 20));
+    });
+}
