@@ -92,7 +92,7 @@ fn threshold_for(bytes: u64) -> wgpu::MemoryBudgetThresholds {
         let Ok((device, _)) = adapter.request_device(&wanted).await else { return false };
         let scope = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
         let usage = wgpu::BufferUsages::STORAGE;
-        device.create_buffer(&wgpu::BufferDescriptor {
+        let _buffer = device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: bytes,
             usage,
