@@ -63,6 +63,9 @@ impl Cache {
         let found = Mutex::new(found);
         let work = || -> Result<()> {
             while let Some(dispatch) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
+                if !dispatch.is_untrusted {
+                    super::dump::save(&dispatch.source)?;
+                }
                 let pipeline = catch_errors(device, || compile(device, dispatch, checked));
                 let pipeline = Arc::new(pipeline.map_err(|error| error.within(&dispatch.label))?);
                 lock(&found).insert(dispatch.source.clone(), pipeline);

@@ -2,6 +2,7 @@
 
 mod cache;
 mod device;
+mod dump;
 mod kernels;
 mod options;
 mod plan;
