@@ -3,7 +3,7 @@
 use std::{fs, io::Cursor, path::Path};
 
 use anyhow::{Context, Result, bail};
-use bevy_infer_engine::{Builder, DType, Dim, Signature, Tensor, onnx};
+use bevy_infer_engine::{Builder, DType, Signature, Tensor, onnx};
 use half::f16;
 use npyz::{NpyFile, Order, WriterBuilder};
 
@@ -12,7 +12,7 @@ pub fn read_tensor(path: &Path, input: &Signature) -> Result<Tensor> {
     let read = || match path.extension().and_then(|extension| extension.to_str()) {
         Some("npy") => read_npy(fs::read(path)?),
         Some("pb") => Ok(onnx::read_tensor(fs::read(path)?)?),
-        _ => read_image(path, input),
+        _ => crate::images::read(path, input),
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -64,31 +64,7 @@ pub fn write_npy(path: &Path, tensor: &Tensor) -> Result<()> {
     fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Grey, RGB or RGBA as the input's shape calls for, channels first unless they can only be last.
-/// Floats run from 0 to 1, and integers to 255.
-fn read_image(path: &Path, input: &Signature) -> Result<Tensor> {
-    let image = image::open(path)?;
-    let dims = input.dims.clone().unwrap_or(vec![Dim::Free(String::new()); 4]);
-    let [.., first, _, last] = &dims[..] else { bail!("{input} has too few axes for an image") };
-    let (channels, channels_first) = match (first, last) {
-        (&Dim::Fixed(count @ (1 | 3 | 4)), _) => (count, true),
-        (_, &Dim::Fixed(count @ (1 | 3 | 4))) => (count, false),
-        _ => (3, true),
-    };
-    let mut pixels = match channels {
-        1 => image.to_luma32f().into_raw(),
-        3 => image.to_rgb32f().into_raw(),
-        _ => image.to_rgba32f().into_raw(),
-    };
-    if !input.dtype.is_float() {
-        pixels.iter_mut().for_each(|value| *value = (*value * 255.0).round());
-    }
-    let pixels = Tensor::new([image.height() as usize, image.width() as usize, channels], pixels)?;
-    let pixels = if channels_first { transposed(pixels, &[2, 0, 1])? } else { pixels };
-    Ok(pixels.reshaped([&vec![1; dims.len() - 3], pixels.shape()].concat())?.cast(input.dtype))
-}
-
-fn transposed(tensor: Tensor, order: &[usize]) -> Result<Tensor> {
+pub fn transposed(tensor: Tensor, order: &[usize]) -> Result<Tensor> {
     let builder = Builder::new();
     let value = builder.transpose(builder.constant(tensor), order)?;
     Ok(builder.as_constant(value).expect("a transpose of a constant folds"))

@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod compare;
 mod files;
+mod images;
 mod inputs;
 mod inspect;
 mod run;
@@ -14,9 +15,15 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+const EXAMPLES: &str = "\
+Examples:
+  bevy-infer inspect model.onnx
+  bevy-infer run model.onnx --input image=photo.png --out results
+  bevy-infer bench model.onnx --shape image=1x3x720x1280 --precision half";
+
 /// Runs, checks and examines ONNX models on the bevy_infer engine.
 #[derive(Parser)]
-#[command(name = "bevy-infer", version)]
+#[command(name = "bevy-infer", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

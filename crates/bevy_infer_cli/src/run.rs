@@ -4,9 +4,9 @@ use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
 
-use crate::{backend::Settings, files::write_npy, inputs::ModelAndFiles};
+use crate::{backend::Settings, files::write_npy, images, inputs::ModelAndFiles};
 
-/// Runs a model once, and writes its outputs as DIR/0.npy, DIR/1.npy and so on
+/// Runs a model once, and writes its outputs as DIR/0.npy, DIR/1.npy and so on; pictures as .png too
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
@@ -35,6 +35,10 @@ impl Run {
             let path = self.out.join(format!("{index}.npy"));
             write_npy(&path, tensor)?;
             println!("{}: `{}` {}", path.display(), port.name.escape_debug(), tensor.ty());
+            let path = path.with_extension("png");
+            if images::write(&path, tensor)? {
+                println!("{}: the same as a picture", path.display());
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -101,6 +101,32 @@ fn run_reads_npy_in_either_order_on_either_device() {
 }
 
 #[test]
+fn run_writes_a_picture_that_passes_through_unchanged() {
+    let folder = Folder::new();
+    let pixels = image::RgbImage::from_fn(7, 5, |x, y| [x as u8 * 40, y as u8 * 60, 128].into());
+    pixels.save(folder.0.path().join("in.png")).unwrap();
+    for declared in [[1, 3, -1, -1], [1, -1, -1, 3]] {
+        folder.write("m.onnx", chain(F32, &declared, &["Relu"]));
+        folder.expect("run m.onnx --input v0=in.png --out out --device cpu", 0, &["0.png"]);
+        assert_eq!(image::open(folder.0.path().join("out/0.png")).unwrap().into_rgb8(), pixels);
+    }
+}
+
+#[test]
+fn run_turns_a_photo_upright() {
+    let folder = Folder::new();
+    // EXIF with one entry: orientation 6, a quarter turn clockwise.
+    let exif = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let mut file = Vec::new();
+    let mut encoder = image::codecs::jpeg::JpegEncoder::new(&mut file);
+    image::ImageEncoder::set_exif_metadata(&mut encoder, exif.to_vec()).unwrap();
+    encoder.encode_image(&image::RgbImage::new(16, 8)).unwrap();
+    folder.write("in.jpg", file);
+    folder.write("m.onnx", chain(F32, &[1, 3, -1, -1], &["Relu"]));
+    folder.expect("run m.onnx --input v0=in.jpg --out out --device cpu", 0, &["f32[1, 3, 16, 8]"]);
+}
+
+#[test]
 fn run_lays_an_image_out_as_the_model_declares() {
     let folder = Folder::new();
     let pixels = image::RgbImage::from_raw(2, 1, vec![255, 0, 0, 255, 255, 0]).unwrap();
