@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 #[derive(Component, Clone, Debug, Default)]
 pub struct Bindings {
     pub(crate) inputs: BTreeMap<String, Input>,
-    pub(crate) outputs: BTreeMap<String, Output>,
+    pub(crate) outputs: BTreeMap<String, Vec<Output>>,
 }
 
 impl Bindings {
@@ -29,7 +29,7 @@ impl Bindings {
 
     /// Binds an output, in place of what it had.
     pub fn set_output(&mut self, name: impl Into<String>, output: impl Into<Output>) {
-        self.outputs.insert(name.into(), output.into());
+        self.outputs.insert(name.into(), vec![output.into()]);
     }
 
     /// [`Self::set_input`], for chaining.
@@ -39,19 +39,26 @@ impl Bindings {
         self
     }
 
-    /// [`Self::set_output`], for chaining.
+    /// Sends an output to one more place: its colours to one texture and its heights to another, say.
     #[must_use]
     pub fn with_output(mut self, name: impl Into<String>, output: impl Into<Output>) -> Self {
-        self.set_output(name, output);
+        self.outputs.entry(name.into()).or_default().push(output.into());
         self
     }
 }
 
 /// Where an input's values come from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     /// A picture, converted as the model's [settings](crate::ModelSettings) say.
     Texture(TextureToTensor),
+    /// A picture of a [`NeuralEffect`](crate::NeuralEffect)'s camera, at the effect's resolution.
+    Camera(CameraTexture),
+    /// Pictures joined along the channels, at the size of the first. Colour takes three channels
+    /// and follows the model's settings. Data takes as many as it has, and is passed as it is.
+    Channels(Vec<Input>),
+    /// Pictures joined into a batch, at the size of the first.
+    Batch(Vec<Input>),
     /// The start of a buffer with `COPY_SRC` usage: row-major elements of 32 bits each, `f32` for
     /// every float type. Only 64-bit integers take 64.
     Buffer {
@@ -74,8 +81,21 @@ pub enum Input {
     },
 }
 
+/// What a camera renders. All but `Color` need their prepass component on the camera.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CameraTexture {
+    /// The frame.
+    Color,
+    /// One channel, as Bevy stores it: 1 at the near plane, falling to 0 at infinity.
+    Depth,
+    /// Three channels from -1 to 1, in world space. They are 0 where nothing was drawn.
+    Normals,
+    /// Two channels: how far each pixel has moved right and down, as a share of the viewport.
+    Motion,
+}
+
 /// Where an output's values go.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Output {
     /// A picture, converted as the model's [settings](crate::ModelSettings) say.
     Texture(TensorToTexture),
@@ -89,6 +109,24 @@ pub enum Output {
 impl From<Handle<Image>> for Input {
     fn from(image: Handle<Image>) -> Self {
         Self::Texture(TextureToTensor::new(image))
+    }
+}
+
+impl From<TextureToTensor> for Input {
+    fn from(texture: TextureToTensor) -> Self {
+        Self::Texture(texture)
+    }
+}
+
+impl From<CameraTexture> for Input {
+    fn from(texture: CameraTexture) -> Self {
+        Self::Camera(texture)
+    }
+}
+
+impl From<TensorToTexture> for Output {
+    fn from(texture: TensorToTexture) -> Self {
+        Self::Texture(texture)
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 /// When a [`Network`](crate::Network) or a [`NeuralEffect`](crate::NeuralEffect) runs. Without this
 /// component, once in every frame.
 ///
-/// Between runs the outputs stay as they are, and a camera shows the last result. Whatever the
-/// cadence, a new program starts with one frame of whole runs.
+/// Between runs the outputs stay as they are, and a camera shows the last result. A new program
+/// always starts with a run.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Reflect)]
 #[reflect(Component)]
 pub enum Cadence {
@@ -18,8 +18,11 @@ pub enum Cadence {
     Steps(u32),
     /// Once whenever the number has changed: see [`Self::request`].
     OnDemand(u32),
+    /// Once whenever a binding, or the content of a bound image or buffer, has changed: as an
+    /// asset, or because another network or a camera has drawn into it.
+    OnChange,
     /// Spread over as many frames as it takes to spend at most this much GPU time on the network
-    /// in each, by the measured cost of its dispatches. At least one dispatch runs in every frame.
+    /// in each, by its measured cost. A layer that is too heavy is split into up to 64 parts.
     /// Inputs are read when a run starts, and outputs change only when it is whole.
     Budget(Duration),
 }

@@ -20,6 +20,7 @@
 //! | feed or take other inputs and outputs by name | [`Bindings`] |
 //! | run less often, or within a time budget | [`Cadence`] |
 //! | let a policy decide for entities | [`Agent`] |
+//! | compile behind a loading screen | [`WarmUp`] |
 //! | ask a model one question | [`Inference`] |
 //! | add an operator that ONNX lacks | [`Operators`] |
 //! | see why nothing happens | [`NetworkState`] |
@@ -44,11 +45,11 @@ mod bindings;
 #[cfg(feature = "render")]
 mod cadence;
 #[cfg(feature = "render")]
-mod compiled;
-#[cfg(feature = "render")]
 mod diagnostics;
 #[cfg(feature = "render")]
 mod effect;
+#[cfg(feature = "render")]
+mod framing;
 #[cfg(feature = "render")]
 mod lut;
 #[cfg(feature = "render")]
@@ -61,6 +62,8 @@ mod precision;
 mod render;
 #[cfg(feature = "render")]
 mod status;
+#[cfg(feature = "render")]
+mod warm_up;
 
 pub use agents::{
     Action, ActionPart, Agent, AgentState, AgentStatus, AgentTick, Choice, Normalization,
@@ -82,13 +85,15 @@ pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings}
 pub use tensors::{TensorExt, Vector};
 #[cfg(feature = "render")]
 pub use {
-    bindings::{Bindings, Input, Output},
+    bindings::{Bindings, CameraTexture, Input, Output},
     cadence::Cadence,
-    effect::{EffectStage, NeuralEffect},
+    effect::{EffectStage, NeuralEffect, Smoothing},
+    framing::Framing,
     lut::{ColorGrade, Lut},
-    network::{Network, Resolution, TensorToTexture, TextureToTensor},
+    network::{Bake, Baked, Network, Resolution, TensorToTexture, TextureToTensor},
     precision::PrecisionReason,
-    status::{GpuTime, NetworkState, RunningProgram},
+    status::{DispatchTimes, GpuTime, NetworkSettled, NetworkState, Progress, RunningProgram},
+    warm_up::{CompileThreads, WarmUp},
 };
 
 use bevy::{
@@ -126,7 +131,7 @@ impl Plugin for InferPlugin {
         #[cfg(feature = "render")]
         app.init_asset::<Lut>()
             .register_asset_loader(lut::CubeLoader)
-            .add_systems(PreUpdate, diagnostics::record_gpu_times)
+            .add_systems(PreUpdate, diagnostics::record)
             .add_plugins(render::plugin);
         inference::add_to(app, self.highest_tier);
         agents::add_to(app, self.agent_schedule);

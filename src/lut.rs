@@ -21,7 +21,7 @@ pub struct ColorGrade(pub Handle<Lut>);
 /// A 3D look-up table: loaded from a `.cube` file, or made of an image.
 ///
 /// It maps colours in the output's [`ColorSpace`](crate::ColorSpace), with trilinear interpolation.
-#[derive(Asset, TypePath, Clone, Debug)]
+#[derive(Asset, TypePath, Clone, Debug, PartialEq)]
 pub struct Lut {
     /// A 3D image with red along x, green along y and blue along z.
     #[dependency]

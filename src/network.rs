@@ -1,7 +1,8 @@
 //! Networks that run between textures and buffers every frame.
 
-use crate::{NetworkState, NeuralModel};
+use crate::{Framing, NetworkState, NeuralModel, PictureSettings};
 use bevy::prelude::*;
+use std::ops::Range;
 
 /// Runs a model every frame, without leaving the GPU.
 ///
@@ -23,35 +24,62 @@ impl Network {
 }
 
 /// Feeds a texture to a [`Network`]'s first input that is not bound by name.
-#[derive(Component, Clone, Debug, Reflect)]
+#[derive(Component, Clone, Debug, PartialEq, Reflect)]
 #[reflect(Component)]
 pub struct TextureToTensor {
     /// Any 2D image with `TEXTURE_BINDING` usage, a camera's render target included.
     pub image: Handle<Image>,
     /// The size that the model sees.
     pub resolution: Resolution,
+    /// Which parts of the image the model sees.
+    pub framing: Framing,
+    /// Conventions in place of the model's, but for its layout.
+    pub settings: Option<PictureSettings>,
 }
 
 impl TextureToTensor {
-    /// Feeds `image` at its own size.
+    /// Feeds all of `image`, at its own size.
     pub fn new(image: Handle<Image>) -> Self {
-        Self { image, resolution: Resolution::Full }
+        Self { image, resolution: Resolution::Full, framing: Framing::Stretch, settings: None }
     }
 }
 
-/// Draws a [`Network`]'s first output that is not bound by name into a texture, stretched to fit.
-#[derive(Component, Clone, Debug, Reflect)]
+/// Draws a [`Network`]'s first output that is not bound by name into a texture, stretched to fit,
+/// and fills the texture's mip levels.
+#[derive(Component, Clone, Debug, PartialEq, Reflect)]
 #[reflect(Component)]
 pub struct TensorToTexture {
     /// A 2D image with `RENDER_ATTACHMENT` usage, as `Image::new_target_texture` makes.
     pub image: Handle<Image>,
+    /// The item of the batch to draw.
+    pub item: u32,
+    /// The one to four channels to draw. By default, all.
+    pub channels: Option<Range<u32>>,
+    /// The array layer to draw into. By default all are filled, with the items from `item` on.
+    pub layer: Option<u32>,
+    /// Conventions in place of the model's, but for its layout.
+    pub settings: Option<PictureSettings>,
 }
 
 impl TensorToTexture {
     /// Draws into `image`.
     pub fn new(image: Handle<Image>) -> Self {
-        Self { image }
+        Self { image, item: 0, channels: None, layer: None, settings: None }
     }
+}
+
+/// Runs the [`Network`] beside it once, for good. Its target images get the result as their
+/// `data`, so they can be read and saved like any other. Then this and the `Network` are removed,
+/// which frees the GPU memory, and [`Baked`] is triggered.
+#[derive(Component, Clone, Copy, Debug, Default, Reflect)]
+#[reflect(Component)]
+pub struct Bake;
+
+/// Triggered on an entity when its [`Bake`] is done.
+#[derive(EntityEvent, Clone, Copy, Debug)]
+pub struct Baked {
+    /// The entity that had the network.
+    pub entity: Entity,
 }
 
 /// The size at which a model sees a picture. A width or height that the model fixes overrides it.

@@ -1,35 +1,121 @@
-//! A picture's conventions, settled for one tensor of one size.
+//! How pictures lie in a tensor, settled for one tensor of one size.
 
 use crate::{Channels, ColorSpace, DType, InferError, Layout, PictureSettings, error::Result};
-use bevy::math::{UVec2, UVec3, Vec4};
+use bevy::math::{Affine2, UVec2, UVec4, Vec2, Vec4};
 use bevy_infer_engine::{Dim, Signature, TensorType};
+use std::cmp::Ordering;
 
 /// The multiples to which a network with strides may round a picture's size.
 pub(crate) const ALIGNMENTS: [u32; 6] = [2, 4, 8, 16, 32, 64];
 
-/// How the pixels of a picture lie in a tensor.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Picture {
-    dtype: DType,
-    rank: usize,
-    pub layout: Layout,
+/// What the values of a picture's channels mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Conventions {
     pub channels: Channels,
     pub color_space: ColorSpace,
     pub flip: bool,
     /// Channel `i` holds `color * scale[i] + bias[i]`.
     pub scale: Vec4,
     pub bias: Vec4,
+}
+
+impl Conventions {
+    pub fn new(settings: &PictureSettings, dtype: DType, channels: Channels) -> Self {
+        let white = if dtype == DType::U8 { 255.0 } else { 1.0 };
+        let (low, high) = settings.range.unwrap_or((0.0, white));
+        let ([m0, m1, m2], [d0, d1, d2]) = (settings.mean, settings.deviation);
+        let deviation = Vec4::new(d0, d1, d2, 1.0);
+        Self {
+            channels,
+            color_space: settings.color_space.unwrap_or(ColorSpace::Srgb),
+            flip: settings.flip,
+            scale: (high - low) / deviation,
+            bias: (low - Vec4::new(m0, m1, m2, 0.0)) / deviation,
+        }
+    }
+}
+
+/// The meaning of `count` channels, of which the settings may have `stated` one.
+pub(crate) fn channels(
+    stated: Option<Channels>,
+    count: Option<usize>,
+) -> std::result::Result<Channels, String> {
+    match (stated, count) {
+        (Some(channels), None) => Ok(channels),
+        (Some(channels), Some(count)) if channels.count() == count => Ok(channels),
+        // A mask or a depth map, from a model whose metadata describes its colour input.
+        (_, Some(1)) => Ok(Channels::Gray),
+        (Some(channels), _) => Err(format!("it should be {channels:?}")),
+        (None, Some(2)) => Ok(Channels::Rg),
+        (None, Some(3) | None) => Ok(Channels::Rgb),
+        (None, Some(4)) => Ok(Channels::Rgba),
+        (None, _) => Err("it must have 1 to 4 channels".into()),
+    }
+}
+
+/// What is to be put into an input.
+#[derive(Clone, Copy)]
+pub(crate) struct Content {
+    /// Its size, as far as the model leaves that free.
+    pub size: UVec2,
+    pub items: u32,
+    /// The number of channels, if they come from several pictures.
+    pub depth: Option<usize>,
+    /// The overlap, if it is to be cut into tiles.
+    pub tile_overlap: Option<u32>,
+}
+
+impl From<UVec2> for Content {
+    fn from(size: UVec2) -> Self {
+        Self { size, items: 1, depth: None, tile_overlap: None }
+    }
+}
+
+/// A picture that is cut into the items of a batch, row by row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Tiles {
+    pub whole: UVec2,
+    /// From one tile to the next. The last of a row or a column moves back into the picture.
+    pub step: Vec2,
+    pub count: UVec2,
+}
+
+/// How the pixels of a batch of pictures lie in a tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Picture {
+    pub dtype: DType,
+    rank: usize,
+    pub layout: Layout,
+    pub items: u32,
+    /// Whether the model takes one item, so that the plugin has to make a batch of it.
+    pub is_looped: bool,
+    /// The number of channels.
+    pub depth: u32,
     /// The tensor's width and height.
     pub size: UVec2,
     /// The part of `size`, from the first element on, that is not padding.
     pub visible: UVec2,
+    pub tiles: Option<Tiles>,
     /// For width and height, whether the model fixes it.
     fixed: [bool; 2],
 }
 
+/// A shape, read as that of a picture.
+struct Axes {
+    layout: Layout,
+    batch: Option<usize>,
+    depth: Option<usize>,
+    rows: Option<usize>,
+    columns: Option<usize>,
+}
+
 impl Picture {
-    /// The picture for an input, at `wanted` size as far as the model leaves it free.
-    pub fn input(port: &Signature, settings: &PictureSettings, wanted: UVec2) -> Result<Self> {
+    /// The picture for an input.
+    pub fn input(
+        port: &Signature,
+        settings: &PictureSettings,
+        content: impl Into<Content>,
+    ) -> Result<Self> {
         let known = |dim: &Dim| match dim {
             Dim::Fixed(length) => Some(*length),
             Dim::Free(_) => None,
@@ -38,7 +124,30 @@ impl Picture {
             Some(dims) => dims.iter().map(known).collect(),
             None => vec![None; 4],
         };
-        Self::new(&port.name, port.dtype, &dims, settings, Layout::Nchw, wanted)
+        let content = content.into();
+        let picture = || {
+            let axes = Axes::of(&dims, settings.layout, Layout::Nchw, content.depth)?;
+            let depth = match content.depth {
+                None => channels(settings.channels, axes.depth)?.count(),
+                Some(depth) if axes.depth.is_none_or(|taken| taken == depth) => depth,
+                Some(depth) => return Err(format!("the joined pictures have {depth} channels")),
+            };
+            let mut picture = Self::new(port.dtype, dims.len(), &axes, depth, content.size)?;
+            picture.items = content.items;
+            if let Some(overlap) = content.tile_overlap {
+                picture.cut(content.size, overlap)?;
+            }
+            match (axes.batch, picture.items) {
+                (_, 0) => return Err("nothing is bound but an empty list".into()),
+                (Some(1), 2..) => picture.is_looped = true,
+                (Some(batch), items) if batch != items as usize => {
+                    return Err(format!("the pictures make a batch of {items}"));
+                }
+                _ => {}
+            }
+            Ok(picture)
+        };
+        picture().map_err(|why| refuse(&port.name, port.dtype, &dims, &why))
     }
 
     /// The picture for an output. What the model only added to round up `input`'s size is cropped.
@@ -48,82 +157,102 @@ impl Picture {
         settings: &PictureSettings,
         input: Option<&Picture>,
     ) -> Result<Self> {
-        let dims: Vec<_> = ty.shape.iter().copied().map(Some).collect();
-        let layout = input.map_or(Layout::Nchw, |input| input.layout);
-        let mut picture = Self::new(name, ty.dtype, &dims, settings, layout, UVec2::ONE)?;
-        if let Some(input) = input {
-            picture.visible = cropped(input.visible, picture.size);
+        let mut dims: Vec<_> = ty.shape.iter().copied().map(Some).collect();
+        let mut stated = settings.layout;
+        if let (&[first, _, _], Some(items @ 2..)) = (&*ty.shape, input.map(|input| input.items))
+            && first == items as usize
+        {
+            // A batch of masks, which have no axis of channels.
+            dims.insert(1, Some(1));
+            stated = Some(Layout::Nchw);
         }
-        Ok(picture)
+        let picture = || {
+            let likely = input.map_or(Layout::Nchw, |input| input.layout);
+            let axes = Axes::of(&dims, stated, likely, None)?;
+            let mut picture =
+                Self::new(ty.dtype, dims.len(), &axes, axes.depth.unwrap_or(1), UVec2::ONE)?;
+            picture.items = extent(axes.batch, 1)?;
+            if let Some(input) = input {
+                picture.visible = cropped(input.visible, picture.size);
+                let zoom = picture.visible.as_vec2() / input.visible.as_vec2();
+                let tiles = input.tiles.filter(|_| input.items == picture.items);
+                picture.tiles = tiles.map(|Tiles { whole, step, count }| {
+                    let whole = (whole.as_vec2() * zoom).round().as_uvec2().max(UVec2::ONE);
+                    Tiles { whole, step: step * zoom, count }
+                });
+            }
+            Ok(picture)
+        };
+        picture().map_err(|why: String| refuse(name, ty.dtype, &dims, &why))
     }
 
     fn new(
-        name: &str,
         dtype: DType,
-        dims: &[Option<usize>],
-        settings: &PictureSettings,
-        likely_layout: Layout,
+        rank: usize,
+        axes: &Axes,
+        depth: usize,
         wanted: UVec2,
-    ) -> Result<Self> {
-        let refuse = |why: &str| {
-            let dims = dims.iter().map(|dim| dim.map_or("?".into(), |n| n.to_string()));
-            let shape = dims.collect::<Vec<_>>().join(", ");
-            InferError::Binding(format!("{name:?} ({dtype} [{shape}]) is no picture: {why}"))
-        };
+    ) -> std::result::Result<Self, String> {
         if !dtype.is_float() && dtype != DType::U8 {
-            return Err(refuse("it must hold floats or bytes"));
+            return Err("it must hold floats or bytes".into());
         }
-        let (layout, axes) = match *dims {
-            // A single row is a batch of one: a classifier's scores, say.
-            [rows, columns] if rows != Some(1) => (Layout::Nchw, [Some(1), rows, columns]),
-            [a, b, c] | [None | Some(1), a, b, c] => {
-                let layout = settings.layout.or(evident_layout(a, c));
-                match layout.unwrap_or(likely_layout) {
-                    Layout::Nchw => (Layout::Nchw, [a, b, c]),
-                    Layout::Nhwc => (Layout::Nhwc, [c, a, b]),
-                }
-            }
-            _ => return Err(refuse("it must have rows and columns, and a batch of at most 1")),
-        };
-        let [count, rows, columns] = axes;
-        let channels = match (settings.channels, count) {
-            (Some(channels), None) => channels,
-            (Some(channels), Some(count)) if channels.count() == count => channels,
-            // A mask or a depth map, from a model whose metadata describes its colour input.
-            (_, Some(1)) => Channels::Gray,
-            (Some(channels), _) => return Err(refuse(&format!("it should be {channels:?}"))),
-            (None, Some(2)) => Channels::Rg,
-            (None, Some(3) | None) => Channels::Rgb,
-            (None, Some(4)) => Channels::Rgba,
-            (None, _) => return Err(refuse("it must have 1 to 4 channels")),
-        };
-        let side = |fixed: Option<usize>, wanted: u32| match fixed.map(u32::try_from) {
-            None => Ok(wanted),
-            Some(Ok(length @ 1..)) => Ok(length),
-            Some(_) => Err(refuse("it is empty or far too large")),
-        };
-        let size = UVec2::new(side(columns, wanted.x)?, side(rows, wanted.y)?);
-        let white = if dtype == DType::U8 { 255.0 } else { 1.0 };
-        let (low, high) = settings.range.unwrap_or((0.0, white));
-        let ([m0, m1, m2], [d0, d1, d2]) = (settings.mean, settings.deviation);
-        let deviation = Vec4::new(d0, d1, d2, 1.0);
+        let size = UVec2::new(extent(axes.columns, wanted.x)?, extent(axes.rows, wanted.y)?);
         Ok(Self {
             dtype,
-            rank: dims.len(),
-            layout,
-            channels,
-            color_space: settings.color_space.unwrap_or(ColorSpace::Srgb),
-            flip: settings.flip,
-            scale: (high - low) / deviation,
-            bias: (low - Vec4::new(m0, m1, m2, 0.0)) / deviation,
+            rank,
+            layout: axes.layout,
+            items: 1,
+            is_looped: false,
+            depth: extent(Some(depth), 1)?,
             size,
             visible: size,
-            fixed: [columns.is_some(), rows.is_some()],
+            tiles: None,
+            fixed: [axes.columns.is_some(), axes.rows.is_some()],
         })
     }
 
-    /// The same picture at another size, as far as the model allows.
-    pub fn resized(&self, size: UVec2) -> Self {
+    fn cut(&mut self, whole: UVec2, overlap: u32) -> std::result::Result<(), String> {
+        let overlap = UVec2::select(whole.cmpgt(self.size), UVec2::splat(overlap), UVec2::ZERO);
+        if self.items != 1 || overlap.cmpgt(self.size / 2).any() {
+            return Err("tiles cannot be in a batch, or overlap by more than half".into());
+        }
+        let (rest, step) = (whole.saturating_sub(self.size), self.size - overlap);
+        let count = UVec2::new(rest.x.div_ceil(step.x), rest.y.div_ceil(step.y)) + 1;
+        self.items = count.x.saturating_mul(count.y);
+        self.tiles = Some(Tiles { whole, step: step.as_vec2(), count });
+        Ok(())
+    }
+
+    /// What `settings` make of its channels, if they are one picture's.
+    pub fn conventions(&self, settings: &PictureSettings) -> Result<Conventions> {
+        let channels = channels(settings.channels, Some(self.depth as usize));
+        Ok(Conventions::new(settings, self.dtype, channels.map_err(InferError::Binding)?))
+    }
+
+    /// If it is tiled, the region of each tile.
+    pub fn tile_regions(&self) -> Option<Vec<Affine2>> {
+        let Tiles { whole, step, count } = self.tiles?;
+        let last = whole.saturating_sub(self.visible).as_vec2();
+        let region = |item| {
+            let start = (UVec2::new(item % count.x, item / count.x).as_vec2() * step).min(last);
+            let size = self.visible.as_vec2() / whole.as_vec2();
+            Affine2::from_scale_angle_translation(size, 0.0, start / whole.as_vec2())
+        };
+        Some((0..self.items).map(region).collect())
+    }
+
+    /// The size and the number of the pictures, with tiles put together.
+    pub fn assembled(&self) -> (UVec2, u32) {
+        self.tiles.map_or((self.visible, self.items), |tiles| (tiles.whole, 1))
+    }
+
+    /// A sample of the picture, at another size as far as the model allows.
+    pub fn sample(&self, size: UVec2) -> Self {
+        let items = if self.is_looped || self.tiles.is_some() { 1 } else { self.items };
+        Self { items, is_looped: false, tiles: None, ..self.resized(size) }
+    }
+
+    fn resized(&self, size: UVec2) -> Self {
         let size = UVec2::select(self.fixed.into(), self.visible, size);
         Self { size, visible: size, ..self.clone() }
     }
@@ -136,51 +265,92 @@ impl Picture {
         }
     }
 
+    /// The type that the model gets.
     pub fn ty(&self) -> TensorType {
-        let (width, height) = (self.size.x as usize, self.size.y as usize);
+        let (batch, UVec2 { x, y }) = (if self.is_looped { 1 } else { self.items }, self.size);
         let shape = match self.layout {
-            Layout::Nchw => [1, self.channels.count(), height, width],
-            Layout::Nhwc => [1, height, width, self.channels.count()],
+            Layout::Nchw => [batch, self.depth, y, x],
+            Layout::Nhwc => [batch, y, x, self.depth],
         };
-        TensorType { dtype: self.dtype, shape: shape[4 - self.rank..].to_vec() }
+        TensorType::new(self.dtype, &shape.map(|extent| extent as usize)[4 - self.rank..])
     }
 
-    pub fn holds_bytes(&self) -> bool {
-        self.dtype == DType::U8
-    }
-
-    /// The elements from one column, one row and one channel to the next.
-    pub fn strides(&self) -> UVec3 {
-        let count = self.channels.count() as u32;
+    /// The elements from one column, one row, one channel and one item to the next.
+    pub fn strides(&self) -> UVec4 {
+        let (width, plane) = (self.size.x, self.size.element_product());
         match self.layout {
-            Layout::Nchw => UVec3::new(1, self.size.x, self.size.x * self.size.y),
-            Layout::Nhwc => UVec3::new(count, self.size.x * count, 1),
+            Layout::Nchw => UVec4::new(1, width, plane, plane * self.depth),
+            Layout::Nhwc => UVec4::new(self.depth, width * self.depth, 1, plane * self.depth),
         }
+    }
+
+    /// The size of all items on the GPU.
+    pub fn bytes(&self) -> u64 {
+        let extents = [self.size.x, self.size.y, self.depth, self.items];
+        extents.into_iter().map(u64::from).fold(4, u64::saturating_mul)
     }
 
     /// Refuses a picture whose tensor the conversion shaders could not bind.
     pub fn check_limits(&self, limits: &wgpu::Limits) -> Result<()> {
-        let UVec2 { x, y } = self.size;
-        let bytes = u128::from(x) * u128::from(y) * 4 * self.channels.count() as u128;
+        let (UVec2 { x, y }, items, bytes) = (self.size, self.items, self.bytes());
         let most = limits.max_storage_buffer_binding_size.min(u32::MAX.into());
         let longest = limits.max_texture_dimension_2d;
-        if bytes <= most.into() && x.max(y) <= longest {
+        if bytes <= most && x.max(y).max(items) <= longest {
             return Ok(());
         }
         Err(InferError::Engine(bevy_infer_engine::Error::Limit(format!(
-            "a {x}x{y} picture takes {bytes} bytes, and this device binds at most {most}, with \
-             sides of at most {longest}: lower the resolution"
+            "{items} x {x}x{y} pixels take {bytes} bytes, and this device binds at most {most}, \
+             with sides of at most {longest}: lower the resolution"
         ))))
     }
 }
 
-/// The layout, if only one end of the shape can be the channels.
-fn evident_layout(first: Option<usize>, last: Option<usize>) -> Option<Layout> {
-    match [first, last].map(|dim| matches!(dim, Some(1..=4))) {
-        [true, false] => Some(Layout::Nchw),
-        [false, true] => Some(Layout::Nhwc),
-        _ => None,
+impl Axes {
+    /// `depth` is the number of channels, where that is known and may be above 4.
+    fn of(
+        dims: &[Option<usize>],
+        stated: Option<Layout>,
+        likely: Layout,
+        depth: Option<usize>,
+    ) -> std::result::Result<Self, String> {
+        let (batch, [a, b, c]) = match *dims {
+            // A single row is a batch of one: a classifier's scores, say.
+            [rows, columns] if rows != Some(1) => {
+                let (batch, depth) = (Some(1), Some(1));
+                return Ok(Self { layout: Layout::Nchw, batch, depth, rows, columns });
+            }
+            [a, b, c] => (Some(1), [a, b, c]),
+            [batch, a, b, c] => (batch, [a, b, c]),
+            _ => return Err("it must have rows and columns".into()),
+        };
+        // Beside a free axis, a fixed one is more likely the channels than a side.
+        let likelihood = |dim: Option<usize>| {
+            let fits = if depth.is_some() { dim == depth } else { matches!(dim, Some(1..=4)) };
+            (fits, dim.is_some() && b.is_none())
+        };
+        let layout = stated.unwrap_or(match likelihood(a).cmp(&likelihood(c)) {
+            Ordering::Greater => Layout::Nchw,
+            Ordering::Less => Layout::Nhwc,
+            Ordering::Equal => likely,
+        });
+        Ok(match layout {
+            Layout::Nchw => Self { layout, batch, depth: a, rows: b, columns: c },
+            Layout::Nhwc => Self { layout, batch, depth: c, rows: a, columns: b },
+        })
     }
+}
+
+fn extent(fixed: Option<usize>, wanted: u32) -> std::result::Result<u32, String> {
+    match fixed.map_or(Ok(wanted), u32::try_from) {
+        Ok(length @ 1..) => Ok(length),
+        _ => Err("it is empty or far too large".into()),
+    }
+}
+
+fn refuse(name: &str, dtype: DType, dims: &[Option<usize>], why: &str) -> InferError {
+    let dims = dims.iter().map(|dim| dim.map_or("?".into(), |n| n.to_string()));
+    let shape = dims.collect::<Vec<_>>().join(", ");
+    InferError::Binding(format!("{name:?} ({dtype} [{shape}]) is no picture that fits: {why}"))
 }
 
 /// The part of `output` that shows `input`, if `output` is a whole multiple of `input` rounded up.

@@ -1,6 +1,10 @@
 //! Choosing between half and full precision.
 
-use crate::{Precision, Tensor, error::Result, picture::Picture};
+use crate::{
+    Precision, Tensor,
+    error::Result,
+    picture::{Conventions, Picture},
+};
 use bevy::math::{UVec2, Vec2, Vec3};
 use bevy_infer_engine::{
     Graph,
@@ -23,8 +27,8 @@ pub enum PrecisionReason {
     Pinned(Precision),
     /// Full, because some output is data rather than an sRGB picture.
     NotOnlyPictures,
-    /// Full, because the model cannot be tried on probe frames: an input is a buffer or state, or the
-    /// model does not take their size.
+    /// Full, because the model cannot be tried on probe frames: an input is a buffer or state,
+    /// the model does not take their size, or there is no thread to wait for them on.
     NotProbed,
     /// Half if it matched full on a textured, a flat and a gradient frame.
     Probed {
@@ -76,14 +80,14 @@ const PATTERNS: [Pattern; 3] = [
 ];
 
 /// Runs `graph` in both precisions on the inputs that `frame` makes of each pattern. Blocks.
-pub(crate) fn probe<'a>(
+pub(crate) fn probe(
     gpu: &Gpu,
     graph: &Graph,
     frame: impl Fn(Pattern) -> Result<Vec<Tensor>>,
-    outputs: impl Iterator<Item = &'a Picture>,
+    outputs: &[Conventions],
 ) -> Result<PrecisionReason> {
     let frames = PATTERNS.into_iter().map(frame).collect::<Result<Vec<_>>>()?;
-    let ranges = outputs.map(|picture| picture.scale.truncate().abs().min_element());
+    let ranges = outputs.iter().map(|output| output.scale.truncate().abs().min_element());
     let tolerance = TOLERANCE * ranges.fold(f32::INFINITY, f32::min);
     let probe = probe_half(gpu, graph, &frames, tolerance)?;
     Ok(if probe.overflowed {
@@ -93,18 +97,23 @@ pub(crate) fn probe<'a>(
     })
 }
 
-/// The tensor of an opaque 8-bit picture of `pattern`.
-pub(crate) fn paint(picture: &Picture, pattern: Pattern) -> Result<Tensor> {
+/// The tensor of opaque 8-bit pictures of `pattern`. Joined pictures repeat its colours.
+pub(crate) fn paint(
+    picture: &Picture,
+    conventions: &Conventions,
+    pattern: Pattern,
+) -> Result<Tensor> {
     let ty = picture.ty();
     let mut values = vec![0.0; ty.len()];
     for y in 0..picture.size.y {
         for x in 0..picture.size.x {
             let color = pattern(UVec2::new(x, y).as_vec2(), picture.size.as_vec2());
             let color = ((color * 255.0).round() / 255.0).extend(1.0);
-            let pixel = color * picture.scale + picture.bias;
-            for channel in 0..picture.channels.count() {
-                let index = picture.strides().dot([x, y, channel as u32].into());
-                values[index as usize] = pixel[channel];
+            let pixel = color * conventions.scale + conventions.bias;
+            for plane in 0..picture.depth * picture.items {
+                let (channel, item) = (plane % picture.depth, plane / picture.depth);
+                let index = picture.strides().dot([x, y, channel, item].into());
+                values[index as usize] = pixel[channel as usize % conventions.channels.count()];
             }
         }
     }

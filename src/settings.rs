@@ -65,6 +65,8 @@ impl Default for PictureSettings {
 pub enum Channels {
     /// Luma, by the weights of BT.601.
     Gray,
+    /// The plain mean of red, green and blue, as in ML-Agents.
+    Mean,
     /// Red and green.
     Rg,
     /// Red, green, blue.
@@ -80,7 +82,7 @@ pub enum Channels {
 impl Channels {
     pub(crate) fn count(self) -> usize {
         match self {
-            Self::Gray => 1,
+            Self::Gray | Self::Mean => 1,
             Self::Rg => 2,
             Self::Rgb | Self::Bgr => 3,
             Self::Rgba | Self::Bgra => 4,
@@ -113,21 +115,22 @@ pub enum ColorSpace {
 impl ModelSettings {
     pub(crate) fn validate(&self) -> Result<()> {
         let mut pictures = [&self.input, &self.output].into_iter().chain(self.named.values());
-        pictures.try_for_each(|picture| {
-            let (low, high) = picture.range.unwrap_or((0.0, 1.0));
-            let mut divisors = picture.deviation.into_iter().chain([high - low]);
-            if divisors.all(f32::is_normal) && picture.mean.into_iter().all(f32::is_finite) {
-                return Ok(());
-            }
-            Err(InferError::Settings(format!(
-                "range, mean and deviation must be finite, and range and deviation not zero: \
-                 {picture:?}"
-            )))
-        })
+        pictures.try_for_each(PictureSettings::validate)
     }
 }
 
 impl PictureSettings {
+    pub(crate) fn validate(&self) -> Result<()> {
+        let (low, high) = self.range.unwrap_or((0.0, 1.0));
+        let mut divisors = self.deviation.into_iter().chain([high - low]);
+        if divisors.all(f32::is_normal) && self.mean.into_iter().all(f32::is_finite) {
+            return Ok(());
+        }
+        Err(InferError::Settings(format!(
+            "range, mean and deviation must be finite, and range and deviation not zero: {self:?}"
+        )))
+    }
+
     /// Fills unset fields from ONNX's `Image.*` metadata, whose keys and values ignore case.
     pub(crate) fn or_metadata(&self, metadata: &BTreeMap<String, String>) -> Result<Self> {
         const FORMATS: &[(&str, Channels)] = &[

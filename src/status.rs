@@ -30,6 +30,32 @@ impl fmt::Display for NetworkState {
     }
 }
 
+/// Triggered on an entity whenever its [`NetworkState`] becomes `Ready` or `Failed`.
+#[derive(EntityEvent, Clone, Debug)]
+pub struct NetworkSettled {
+    /// The entity with the network, the effect or the [`WarmUp`](crate::WarmUp).
+    pub entity: Entity,
+    /// Whether it is ready, or why not.
+    pub result: Result<(), InferError>,
+}
+
+/// How much of the way from `Loading` to `Ready` an entity has come, from 0 to 1.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Deref)]
+pub struct Progress(pub(crate) f32);
+
+/// Add this beside a network or an effect, and it is kept filled with the GPU time of each
+/// dispatch. Measuring slows the network a little, so remove it afterwards. It prints as a table.
+#[derive(Component, Clone, Debug, Default, PartialEq, Deref)]
+pub struct DispatchTimes(pub(crate) Vec<(String, Duration)>);
+
+impl fmt::Display for DispatchTimes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.iter().try_for_each(|(label, time)| {
+            writeln!(f, "{:9.3} ms  {label}", time.as_secs_f64() * 1e3)
+        })
+    }
+}
+
 /// Describes the program that an entity runs. It changes only when the program is replaced.
 #[derive(Component, Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -42,14 +68,14 @@ pub struct RunningProgram {
     pub input_size: Option<UVec2>,
     /// The size of the first picture that the model makes, if it makes one.
     pub output_size: Option<UVec2>,
-    /// The GPU memory that it holds.
+    /// The GPU memory of its tensors and weights. Programs of one model share the weights.
     pub bytes: u64,
     /// How many programs this entity has had, this one included.
     pub builds: u32,
 }
 
-/// The GPU time of a recent frame in which the network ran. Absent while nothing runs, and where the device has no
-/// timestamp queries.
+/// The GPU time of a recent frame in which the network ran. Absent while nothing runs, and where
+/// the device has no timestamp queries.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GpuTime {

@@ -27,16 +27,10 @@ fn spawn_overlay(mut commands: Commands) {
     let absolute = Node { position_type: PositionType::Absolute, ..default() };
     commands.spawn((
         Divider,
-        Node { left: percent(50), width: px(2), height: percent(100), ..absolute.clone() },
+        Node { left: percent(50), width: px(2), height: percent(100), ..absolute },
         BackgroundColor(Color::WHITE),
     ));
-    commands.spawn((
-        Text::default(),
-        TextFont::from_font_size(15.0),
-        Node { left: px(12), bottom: px(12), padding: px(8).all(), ..absolute },
-        BackgroundColor(Color::BLACK.with_alpha(0.8)),
-        ZIndex(1),
-    ));
+    commands.spawn(crate::screen::caption());
 }
 
 fn read_keys(

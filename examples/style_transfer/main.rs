@@ -6,18 +6,15 @@
 mod common;
 mod controls;
 mod scene;
+#[path = "../common/screen.rs"]
+mod screen;
 
-use bevy::{
-    asset::AssetPath, camera::RenderTarget, prelude::*, render::render_resource::TextureFormat,
-    time::TimeUpdateStrategy,
-};
+use bevy::{asset::AssetPath, prelude::*};
 use bevy_infer::{GpuTime, InferPlugin, Inference, NeuralEffect, RunningProgram, Tier};
 use clap::Parser;
 use controls::Controls;
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use screen::Screen;
+use std::{path::PathBuf, process::ExitCode};
 
 const STYLES: [&str; 4] = ["starry_night", "wave", "scream", "composition"];
 
@@ -30,9 +27,6 @@ struct Arguments {
     /// Use this model in place of the shipped styles
     #[arg(long, value_name = "PATH", conflicts_with = "style")]
     model: Option<PathBuf>,
-    /// The size of the picture
-    #[arg(long, value_name = "WxH", default_value = "1280x720", value_parser = parse_size)]
-    size: UVec2,
     /// The strength to start with, from 0 to 1
     #[arg(long, default_value_t = 1.0)]
     strength: f32,
@@ -45,19 +39,11 @@ struct Arguments {
     /// The best tier of kernels to use: baseline, extended or matrix
     #[arg(long, default_value = "matrix")]
     tier: Tier,
-    /// Render off screen and write the picture here
-    #[arg(long, value_name = "FILE")]
-    screenshot: Option<PathBuf>,
     /// How many frames to time before the screenshot
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     frames: u32,
-}
-
-fn parse_size(text: &str) -> Result<UVec2, &'static str> {
-    // What every device takes.
-    let side = |text: &str| text.parse().ok().filter(|side| (1..=8192).contains(side));
-    let size = text.split_once('x').and_then(|(x, y)| Some(UVec2::new(side(x)?, side(y)?)));
-    size.ok_or("expected a size such as 1920x1080, with sides of 1 to 8192")
+    #[command(flatten)]
+    screen: Screen,
 }
 
 fn main() -> ExitCode {
@@ -69,29 +55,14 @@ fn run(arguments: &Arguments) -> common::Result {
         Some(file) => common::asset_at(file).map(|(assets, model)| (assets, vec![model]))?,
         None => (default(), STYLES.map(|name| format!("models/{name}.onnx").into()).to_vec()),
     };
-    let has_display =
-        !cfg!(target_os = "linux") || std::env::var_os("DISPLAY").is_some_and(|d| !d.is_empty());
-    let fallback = (!has_display).then_some(Path::new("style_transfer.png"));
-    let screenshot = arguments.screenshot.as_deref().or(fallback);
-    let plugins = if screenshot.is_some() {
-        common::headless_plugins()
-    } else {
-        let window = Window { resolution: arguments.size.into(), ..default() };
-        DefaultPlugins.set(WindowPlugin { primary_window: Some(window), ..default() })
-    };
-
     let mut app = App::new();
     app.add_plugins((
-        plugins.set(assets),
+        arguments.screen.plugins().set(assets),
         InferPlugin { highest_tier: arguments.tier, ..default() },
     ))
     .add_plugins((scene::plugin, controls::plugin));
     let camera = spawn_camera(app.world_mut(), styles, arguments);
-    match screenshot {
-        Some(file) => take_screenshot(&mut app, camera, file, arguments),
-        None if app.run().is_success() => Ok(()),
-        None => Err("the app quit".into()),
-    }
+    arguments.screen.run(app, camera, |app, _| time_frames(app, camera, arguments))
 }
 
 fn spawn_camera(
@@ -109,19 +80,8 @@ fn spawn_camera(
     world.spawn((scene::camera(), effect, IsDefaultUiCamera)).id()
 }
 
-fn take_screenshot(
-    app: &mut App,
-    camera: Entity,
-    file: &Path,
-    arguments: &Arguments,
-) -> common::Result {
-    app.finish();
-    app.cleanup();
-    let (world, size) = (app.world_mut(), arguments.size);
-    // The scene stands still, so that the picture does not depend on how long loading takes.
-    world.insert_resource(TimeUpdateStrategy::ManualDuration(default()));
-    let target = world.add_asset(common::target_image(size, TextureFormat::Rgba8UnormSrgb));
-    world.entity_mut(camera).insert(RenderTarget::from(target.clone()));
+fn time_frames(app: &mut App, camera: Entity, arguments: &Arguments) -> common::Result {
+    let size = arguments.screen.size;
     common::run_until_ready(app, camera)?;
 
     // The first run is slower than the rest, and the text trails it by a frame.
@@ -131,9 +91,6 @@ fn take_screenshot(
         common::frame(app)?;
         times.extend(app.world().get::<GpuTime>(camera).copied());
     }
-    let pixels = image::RgbaImage::from_vec(size.x, size.y, common::read_back(app, &target)?);
-    let picture = image::DynamicImage::from(pixels.ok_or("the picture has the wrong size")?);
-    picture.into_rgb8().save(file).map_err(|error| format!("{}: {error}", file.display()))?;
 
     let gpu = app.world().resource::<Inference>().gpu()?.ok_or("nothing ran")?;
     let program = app.world().get::<RunningProgram>(camera).ok_or("nothing ran")?;
@@ -151,6 +108,5 @@ fn take_screenshot(
         ),
         None => println!("GPU time: none, since the effect is off or the device has no timestamps"),
     }
-    println!("wrote {}", file.display());
     Ok(())
 }

@@ -7,10 +7,10 @@ use super::{
     rows::bad,
 };
 use crate::{
-    Channels, DType, Layout,
+    Channels, DType, Framing, Layout,
     batch::links::{End, Link, LinkedAssets},
     error::Result,
-    picture::Picture,
+    picture::{Conventions, Picture},
 };
 use bevy::math::UVec2;
 use bevy_infer_engine::Signature;
@@ -33,14 +33,19 @@ impl Policy {
                 if !is_on_gpu {
                     return bad(format!("{name:?} is a picture, but the policy runs on the CPU"));
                 }
-                let picture = self.picture(sensor, reading.images.len())?;
+                let (picture, conventions) = self.picture(sensor, reading.images.len())?;
                 for (index, image) in reading.images.iter().enumerate() {
                     if assets.image(image, name)?.is_none() {
                         return Ok(None);
                     }
                     let start = start + index * picture.ty().len();
-                    let end =
-                        End::Picture { image: image.clone(), picture: picture.clone(), start };
+                    let end = End::Picture {
+                        image: image.clone(),
+                        picture: picture.clone(),
+                        conventions,
+                        framing: Framing::Stretch,
+                        start,
+                    };
                     links.push(Link { item, port: 0, name: name.clone(), end });
                 }
             }
@@ -50,7 +55,7 @@ impl Policy {
     }
 
     /// One of the `count` pictures that fill `sensor`.
-    fn picture(&self, sensor: &Sensor, count: usize) -> Result<Picture> {
+    fn picture(&self, sensor: &Sensor, count: usize) -> Result<(Picture, Conventions)> {
         let Sensor { port, ty, takes_bytes } = sensor;
         let mut shape: Vec<_> = ty.shape.iter().copied().map(Some).collect();
         let channels = shape.iter_mut().rev().nth(2).and_then(Option::as_mut);
@@ -61,13 +66,14 @@ impl Policy {
         let mut settings = self.model.input_settings(&port.name)?;
         settings.range = settings.range.or(takes_bytes.then_some((0.0, 255.0)));
         if self.layout.is_ml_agents && has_one_channel {
-            settings.channels.get_or_insert(Channels::Gray);
+            settings.channels.get_or_insert(Channels::Mean);
         }
         let floats = Signature::new(&port.name, DType::F32, &shape);
         let picture = Picture::input(&floats, &settings, UVec2::ONE)?;
         if picture.ty().len() * count != ty.len() || (count > 1 && picture.layout != Layout::Nchw) {
             return bad(format!("{port} is not {count} pictures with their channels first"));
         }
-        Ok(picture)
+        let conventions = picture.conventions(&settings)?;
+        Ok((picture, conventions))
     }
 }

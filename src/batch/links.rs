@@ -2,7 +2,11 @@
 //! errand that it does after the frame's cameras.
 
 use super::Questions;
-use crate::{InferError, Tensor, error::Result, picture::Picture};
+use crate::{
+    Framing, InferError, Tensor,
+    error::Result,
+    picture::{Conventions, Picture},
+};
 use bevy::{
     asset::{LoadState, RenderAssetUsages},
     ecs::system::SystemParam,
@@ -28,6 +32,8 @@ pub(crate) enum End {
     Picture {
         image: Handle<Image>,
         picture: Picture,
+        conventions: Conventions,
+        framing: Framing,
         start: usize,
     },
     Source(Handle<ShaderBuffer>),

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 #[cfg(feature = "render")]
 use {
     crate::{
-        Input,
+        Framing, Input,
         batch::links::{End, Link, LinkedAssets},
         picture::Picture,
     },
@@ -188,11 +188,20 @@ impl Resolved {
         let (name, assets) = (&port.name, assets.ok_or(InferError::NoRenderer));
         let (ty, end) = match input {
             Input::Tensor(tensor) => return Ok(Some(Argument::Data(tensor.clone()))),
-            Input::Texture(texture) => {
+            Input::Texture(texture)
+                if matches!(
+                    texture.framing,
+                    Framing::Stretch | Framing::Letterbox | Framing::Crop
+                ) =>
+            {
                 let Some(size) = assets?.image(&texture.image, name)? else { return Ok(None) };
-                let settings = self.model.input_settings(name)?;
-                let picture = Picture::input(port, &settings, texture.resolution.of(size))?;
-                (picture.ty(), End::Picture { image: texture.image.clone(), picture, start: 0 })
+                let of_model = self.model.input_settings(name)?;
+                let picture = Picture::input(port, &of_model, texture.resolution.of(size))?;
+                let settings = texture.settings.as_ref().unwrap_or(&of_model);
+                settings.validate()?;
+                let conventions = picture.conventions(settings)?;
+                let (image, framing) = (texture.image.clone(), texture.framing.clone());
+                (picture.ty(), End::Picture { image, picture, conventions, framing, start: 0 })
             }
             Input::Buffer { buffer, shape } => {
                 if !assets?.has_buffer(buffer, name)? {
@@ -200,8 +209,11 @@ impl Resolved {
                 }
                 (TensorType::new(port.dtype, &**shape), End::Source(buffer.clone()))
             }
-            Input::State { .. } => {
-                let why = format!("{name:?} is bound to state, which only a Network keeps");
+            _ => {
+                let why = format!(
+                    "{name:?} is bound to state, a camera or several pictures, which only a \
+                     Network or a NeuralEffect takes"
+                );
                 return Err(InferError::Binding(why));
             }
         };

@@ -1,9 +1,8 @@
 //! Does the runs of agents and requests that have a texture or a buffer at one end.
 
 use super::{
-    conversion::{Conversion, Parameters},
-    frame::{GpuAssets, Unavailable, check_buffer},
-    pipelines::{Converter, Pipeline},
+    assets::{GpuAssets, Unavailable, check_buffer},
+    convert::{Converter, Part, Reader},
     surface::Surface,
 };
 use crate::{
@@ -12,11 +11,7 @@ use crate::{
 };
 use bevy::{
     prelude::*,
-    render::{
-        Extract, GpuResourceAppExt, Render, RenderSystems,
-        render_resource::{ComputePipeline, TextureView},
-        renderer::RenderDevice,
-    },
+    render::{Extract, GpuResourceAppExt, Render, RenderSystems, renderer::RenderDevice},
 };
 use bevy_infer_engine::{
     TensorType,
@@ -55,7 +50,7 @@ struct Transfer {
 
 enum Direction {
     /// With what first fills the outside buffer from a texture.
-    In(Option<Box<(Conversion, Pipeline<ComputePipeline>, TextureView)>>),
+    In(Option<Box<Reader>>),
     Out,
 }
 
@@ -117,18 +112,15 @@ fn transfer(
     let (mut offset, mut bytes) = (byte_size(&own) * link.item as u64, byte_size(&own));
     let checked = |handle, usage| -> Result<wgpu::Buffer, Unavailable> {
         let buffer = assets.buffer(handle)?;
-        check_buffer(&buffer, usage, &own, &link.name)?;
+        check_buffer(&buffer, usage, byte_size(&own), &link.name)?;
         Ok(wgpu::Buffer::clone(&buffer))
     };
     let (outside, direction) = match &link.end {
         End::Source(buffer) => (checked(buffer, BufferUsages::COPY_SRC)?, Direction::In(None)),
         End::Sink(buffer) => (checked(buffer, BufferUsages::COPY_DST)?, Direction::Out),
-        End::Picture { image, picture, start } => {
+        End::Picture { image, picture, conventions, framing, start } => {
             picture.check_limits(&errand.gpu.device().limits())?;
             let surface = Surface::source(assets.image(image)?, &link.name)?;
-            let Some((pipeline, view)) = converter.reader(&surface).zip(surface.view()) else {
-                return Ok(None);
-            };
             offset += (start * size_of::<u32>()) as u64;
             bytes = byte_size(&picture.ty());
             // An item's place in the input is not aligned as a binding would have to be.
@@ -138,9 +130,13 @@ fn transfer(
                 usage: BufferUsages::STORAGE | BufferUsages::COPY_SRC,
                 mapped_at_creation: false,
             });
-            let mut conversion = Conversion::new(&errand.gpu, picture, &tensor);
-            conversion.update(Parameters::new(picture, &surface));
-            (tensor, Direction::In(Some(Box::new((conversion, pipeline, view)))))
+            let (conventions, framing) = (*conventions, framing.clone());
+            let part = Part { surface, conventions, place: default(), framing, regions: None };
+            let mut reader = Box::<Reader>::default();
+            if reader.prepare(converter, &part, picture, &tensor).is_none() {
+                return Ok(None);
+            }
+            (tensor, Direction::In(Some(reader)))
         }
     };
     Ok(Some(Transfer {
@@ -161,9 +157,8 @@ fn record(
 ) {
     let mut pass = encoder.begin_compute_pass(&default());
     for transfer in transfers.iter_mut() {
-        if let Direction::In(Some(reading)) = &mut transfer.direction {
-            let (conversion, pipeline, view) = &mut **reading;
-            conversion.read(device, &mut pass, pipeline, view);
+        if let Direction::In(Some(reader)) = &mut transfer.direction {
+            reader.record(device, &mut pass, None);
         }
     }
     drop(pass);

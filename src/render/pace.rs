@@ -1,12 +1,22 @@
 //! Decides how much of a program runs in each frame.
 
+use super::costs::Costs;
 use crate::Cadence;
 use std::{ops::Range, time::Duration};
+
+/// A dispatch is split into at most this many parts, of at least this many workgroups.
+const MOST_PARTS: u32 = 64;
+const LEAST_WORKGROUPS: u32 = 32;
+/// The share of a budget that the smallest part of a dispatch of unknown cost is taken to need.
+const UNKNOWN_SHARE: f64 = 0.3;
+
+/// A dispatch, and some of its workgroups.
+pub(super) type Slice = (usize, Range<u32>);
 
 /// One frame's share of the work.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Work {
-    pub dispatches: Range<usize>,
+    pub slices: Vec<Slice>,
     pub repeats: u32,
     /// Whether a run begins, and so reads its inputs.
     pub starts: bool,
@@ -15,53 +25,82 @@ pub(super) struct Work {
 }
 
 pub(super) struct Pace {
-    /// Of each dispatch. Zero unless they were measured.
-    costs: Vec<Duration>,
-    next_dispatch: usize,
+    pub costs: Costs,
+    /// The dispatch and the workgroup at which the run goes on.
+    next: (usize, u32),
     /// The cadence of the last run that ended, and the frames without work since.
     finished: Option<Cadence>,
     idle_frames: u32,
+    /// Whether an input has changed since the last run began.
+    pub is_stale: bool,
     pub runs: u64,
 }
 
 impl Pace {
-    pub fn new(costs: Vec<Duration>) -> Self {
-        Self { costs, next_dispatch: 0, finished: None, idle_frames: 0, runs: 0 }
+    pub fn new(costs: Costs) -> Self {
+        Self { costs, next: (0, 0), finished: None, idle_frames: 0, is_stale: true, runs: 0 }
     }
 
-    /// The next frame's work. A run on demand waits until its outputs `can_be_read_back`.
+    /// The next frame's work. A run that will not be repeated waits until its outputs
+    /// `can_be_read_back`.
     pub fn plan(&self, cadence: Cadence, can_be_read_back: bool) -> Option<Work> {
-        let count = self.costs.len();
-        let whole = |repeats| Work { dispatches: 0..count, repeats, starts: true, finishes: true };
-        match cadence {
-            Cadence::Steps(steps) => Some(whole(steps.max(1))),
-            _ if self.finished.is_none() => Some(whole(1)),
-            Cadence::EveryNth(frames) => (self.idle_frames + 1 >= frames).then(|| whole(1)),
-            Cadence::OnDemand(_) => {
-                (self.finished != Some(cadence) && can_be_read_back).then(|| whole(1))
+        let whole = |repeats| {
+            let slices = self.costs.workgroups().map(|count| 0..count).enumerate().collect();
+            Work { slices, repeats, starts: true, finishes: true }
+        };
+        let is_due = match cadence {
+            Cadence::Steps(steps) => return Some(whole(steps.max(1))),
+            Cadence::Budget(budget) => return Some(self.within(budget)),
+            _ if self.finished.is_none() => true,
+            Cadence::EveryNth(frames) => self.idle_frames + 1 >= frames,
+            Cadence::OnDemand(_) => self.finished != Some(cadence) && can_be_read_back,
+            Cadence::OnChange => self.is_stale && can_be_read_back,
+        };
+        is_due.then(|| whole(1))
+    }
+
+    /// As much of the run as `budget` affords, and never nothing.
+    fn within(&self, budget: Duration) -> Work {
+        // A first run also pays for wgpu's clearing of new buffers.
+        let budget = budget.as_secs_f64() * if self.runs == 0 { 0.5 } else { 1.0 };
+        let mut work =
+            Work { slices: Vec::new(), repeats: 1, starts: self.next == (0, 0), finishes: false };
+        let ((first, mut start), mut left) = (self.next, budget);
+        for (dispatch, all) in self.costs.workgroups().enumerate().skip(first) {
+            let rest = all - start;
+            let least = all.div_ceil(MOST_PARTS).max(LEAST_WORKGROUPS).min(rest);
+            let (count, seconds) = match self.costs.seconds_a_workgroup(dispatch) {
+                Some(each) => {
+                    let count = ((left / each) as u32).clamp(least, rest);
+                    (count, f64::from(count) * each)
+                }
+                None => (least, budget * UNKNOWN_SHARE),
+            };
+            if !work.slices.is_empty() && (seconds > left || left <= 0.0) {
+                return work;
             }
-            Cadence::Budget(budget) => {
-                let (start, mut spent) = (self.next_dispatch, Duration::ZERO);
-                let affordable = self.costs[start..].iter().take_while(|&&cost| {
-                    spent += cost;
-                    spent <= budget
-                });
-                let end = count.min(start + affordable.count().max(1));
-                let (starts, finishes) = (start == 0, end == count);
-                Some(Work { dispatches: start..end, repeats: 1, starts, finishes })
+            work.slices.push((dispatch, start..start + count));
+            if count < rest {
+                return work;
             }
+            (start, left) = (0, left - seconds);
         }
+        Work { finishes: true, ..work }
     }
 
     /// Notes that a frame has been recorded.
     pub fn advance(&mut self, cadence: Cadence, work: Option<&Work>) {
-        match work {
-            None => self.idle_frames = (self.idle_frames + 1).min(u32::MAX - 1),
-            Some(work) if work.finishes => {
-                (self.next_dispatch, self.idle_frames, self.finished) = (0, 0, Some(cadence));
-                self.runs += 1;
-            }
-            Some(work) => self.next_dispatch = work.dispatches.end,
+        let Some(work) = work else {
+            self.idle_frames = (self.idle_frames + 1).min(u32::MAX - 1);
+            return;
+        };
+        self.is_stale &= !work.starts;
+        if work.finishes {
+            (self.next, self.idle_frames, self.finished) = ((0, 0), 0, Some(cadence));
+            self.runs += 1;
+        } else if let Some(&(dispatch, Range { end, .. })) = work.slices.last() {
+            let is_whole = self.costs.workgroups().nth(dispatch) == Some(end);
+            self.next = if is_whole { (dispatch + 1, 0) } else { (dispatch, end) };
         }
     }
 }
@@ -69,16 +108,38 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::VecDeque;
 
+    /// A device that takes 20 µs for the least dispatch, and reports three frames late.
     #[test]
-    fn a_budget_takes_what_fits_and_at_least_one_dispatch() {
-        let mut pace = Pace::new([1, 2, 5, 1, 1, 1, 1].map(Duration::from_millis).into());
-        let cadence = Cadence::Budget(Duration::from_millis(3));
-        for expected in [0..7, 0..2, 2..3, 3..6, 6..7, 0..2] {
+    fn no_frame_passes_the_budget_and_little_of_it_goes_unused() {
+        // Each dispatch's kernel, workgroups, and microseconds a workgroup.
+        let layers =
+            [(0, 60_000, 0.15), (1, 4, 2.0), (2, 8_000, 0.4), (1, 4, 2.0), (2, 8_000, 0.4)];
+        let mut pace = Pace::new(Costs::new(layers.map(|(kernel, count, _)| (kernel, count))));
+        let cadence = Cadence::Budget(Duration::from_millis(2));
+        let time = |(dispatch, part): &Slice| {
+            Duration::from_secs_f64((layers[*dispatch].2 * part.len() as f64).max(20.0) / 1e6)
+        };
+        let (mut on_their_way, mut frames) = (VecDeque::new(), [0; 4]);
+        let mut done = [0; 5];
+        while pace.runs < 4 {
             let work = pace.plan(cadence, true).unwrap();
-            assert_eq!((work.starts, work.finishes), (expected.start == 0, expected.end == 7));
-            assert_eq!(work.dispatches, expected);
+            assert!(work.slices.iter().map(time).sum::<Duration>() < Duration::from_micros(2100));
+            assert_eq!(work.starts, done == [0; 5]);
+            for (dispatch, part) in &work.slices {
+                assert_eq!(std::mem::replace(&mut done[*dispatch], part.end), part.start);
+            }
+            assert_eq!(work.finishes, done == layers.map(|(_, count, _)| count));
+            done = if work.finishes { [0; 5] } else { done };
+            frames[pace.runs as usize] += 1;
             pace.advance(cadence, Some(&work));
+            on_their_way.push_back(work.slices);
+            for slice in on_their_way.drain(..on_their_way.len().saturating_sub(3)).flatten() {
+                pace.costs.add(slice.0, slice.1.len(), time(&slice));
+            }
         }
+        // A run takes 15.4 ms.
+        assert!(frames[0] <= 30 && frames[3] == 8, "{frames:?}");
     }
 }

@@ -1,40 +1,45 @@
-//! All that decides what a program is, and building one from it. Building blocks: use a task.
+//! All that decides what a program is, and building one from it.
 
+use super::{build::Compiler, compiled::Compiled, job::refuse};
 use crate::{
-    ColorSpace, NeuralModel, PrecisionReason, Tensor,
-    compiled::Compiled,
+    Channels, NeuralModel, Precision, PrecisionReason, Tensor,
     error::Result,
-    picture::{ALIGNMENTS, Picture},
+    picture::{ALIGNMENTS, Conventions, Picture},
     precision::{PROBE_SIZE, Pattern, paint, probe},
 };
-use bevy_infer_engine::{Argument, Error, Graph, TensorType, gpu::Gpu, graph::Op};
-use std::time::Duration;
+use bevy_infer_engine::{Argument, Error, Graph, Port, TensorType, gpu::Options, graph::Op};
+
+/// The progress once the probes' kernels are compiled, and once the program's are.
+const PROBED: f32 = 0.5;
+const COMPILED: f32 = 0.95;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Recipe {
     pub model: NeuralModel,
     pub inputs: Vec<InputShape>,
-    pub outputs: Vec<(String, OutputKind)>,
+    pub outputs: Vec<OutputUse>,
     /// Whether runs are spread over frames.
     pub is_sliced: bool,
+    /// Whether normalisation layers remember earlier runs.
+    pub keeps_statistics: bool,
 }
 
 #[derive(Clone, PartialEq)]
 pub(super) enum InputShape {
-    Picture(Picture),
+    /// With the conventions for probe frames.
+    Picture(Picture, Conventions),
     Buffer(TensorType),
     /// With its values, since they may decide a shape.
     Tensor(Tensor),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum OutputKind {
-    /// A texture of colours.
-    Color,
-    /// A texture of data, such as heights.
-    Map,
-    Buffer,
-    Tensor,
+#[derive(Clone, PartialEq)]
+pub(super) struct OutputUse {
+    pub name: String,
+    pub is_drawn: bool,
+    pub is_read_back: bool,
+    /// Whether it is anything but an sRGB picture.
+    pub is_data: bool,
 }
 
 /// How well something built for one recipe serves another.
@@ -53,9 +58,9 @@ pub(super) struct Built {
     pub compiled: Compiled,
     pub output_pictures: Vec<Option<Picture>>,
     pub reason: PrecisionReason,
-    /// Of each dispatch. Measured only if runs are spread over frames.
-    pub costs: Vec<Duration>,
     pub is_random: bool,
+    /// Whether the program has the further inputs and output of running statistics.
+    pub has_statistics: bool,
 }
 
 /// A recipe's graph.
@@ -66,52 +71,56 @@ struct Lowered {
 }
 
 impl Recipe {
+    /// A recipe with no inputs or outputs yet.
+    pub fn new(model: &NeuralModel) -> Self {
+        let (model, inputs, outputs) = (model.clone(), Vec::new(), Vec::new());
+        Self { model, inputs, outputs, is_sliced: false, keeps_statistics: false }
+    }
+
     /// Builds the program, in the precision of an `earlier` choice if there is one.
-    pub fn build(&self, gpu: &Gpu, earlier: Option<PrecisionReason>) -> Result<Built> {
-        let limits = gpu.device().limits();
+    pub async fn build(
+        &self,
+        compiler: &Compiler,
+        earlier: Option<PrecisionReason>,
+    ) -> Result<Built> {
+        let device = compiler.gpu.device();
+        if self.is_sliced && !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return refuse("a budget needs timestamp queries, which this device lacks");
+        }
+        let check = |picture: &Picture| picture.check_limits(&device.limits());
         // Before lowering, so that an absurd size is never worked on.
-        self.pictures().try_for_each(|picture| picture.check_limits(&limits))?;
+        self.pictures().try_for_each(check)?;
         let Lowered { recipe, graph, output_pictures } = self.lower()?;
-        let mut pictures = recipe.pictures().chain(output_pictures.iter().flatten());
-        pictures.try_for_each(|picture| picture.check_limits(&limits))?;
-        drop(pictures);
+        recipe.pictures().chain(output_pictures.iter().flatten()).try_for_each(check)?;
 
         let reason = match earlier {
             Some(reason) => reason,
-            None => self.choose_precision(gpu, &output_pictures)?,
+            None => self.choose_precision(compiler).await?,
         };
-        let arguments = recipe.arguments();
-        let compiled = Compiled::new(gpu, &self.model, &arguments, &graph, reason.precision())?;
-        let costs = if self.is_sliced {
-            // A first run also pays for cold caches and, on some drivers, for compiling.
-            compiled.program.profile()?;
-            compiled
-                .program
-                .profile()?
-                .into_iter()
-                .map(|ms| Duration::from_secs_f64(ms / 1e3))
-                .collect()
-        } else {
-            vec![Duration::ZERO; compiled.program.dispatch_count()]
-        };
+        let running = if self.keeps_statistics { graph.with_running_statistics()? } else { None };
+        let (has_statistics, graph) = (running.is_some(), running.unwrap_or(graph));
+        let planned = compiler.gpu.plan(&graph, &options(reason.precision()))?;
+        compiler.compile(std::slice::from_ref(&planned), COMPILED).await?;
+        let compiled = Compiled::new(&recipe.arguments(), &graph, planned.finish()?);
         let is_random = graph.values().any(|value| matches!(graph.node(value).op, Op::Seed));
-        Ok(Built { recipe, compiled, output_pictures, reason, costs, is_random })
+        Ok(Built { recipe, compiled, output_pictures, reason, is_random, has_statistics })
     }
 
     /// How this recipe fits `wanted`, given which tensors can stand in for its own.
     pub fn fit(&self, wanted: &Self, takes: impl Fn(usize, &Tensor, &Tensor) -> bool) -> Fit {
-        if self.model != wanted.model
-            || self.outputs != wanted.outputs
-            || self.is_sliced != wanted.is_sliced
+        if (&self.model, &self.outputs, self.is_sliced, self.keeps_statistics)
+            != (&wanted.model, &wanted.outputs, wanted.is_sliced, wanted.keeps_statistics)
         {
             return Fit::None;
         }
         let inputs = self.inputs.iter().zip(&wanted.inputs).enumerate();
         let fits = inputs.map(|(index, pair)| match pair {
-            (InputShape::Picture(a), InputShape::Picture(b)) if a.visible == b.visible => {
-                Fit::Exact
+            (InputShape::Picture(a, _), InputShape::Picture(b, _))
+                if (a.depth, a.assembled().1) == (b.depth, b.assembled().1) =>
+            {
+                let is_same = (a.visible, a.tiles) == (b.visible, b.tiles);
+                if is_same { Fit::Exact } else { Fit::Resampled }
             }
-            (InputShape::Picture(_), InputShape::Picture(_)) => Fit::Resampled,
             (InputShape::Buffer(a), InputShape::Buffer(b)) if a == b => Fit::Exact,
             (InputShape::Tensor(a), InputShape::Tensor(b)) if takes(index, a, b) => Fit::Exact,
             _ => Fit::None,
@@ -125,16 +134,13 @@ impl Recipe {
     }
 
     pub fn pictures(&self) -> impl Iterator<Item = &Picture> {
-        self.inputs.iter().filter_map(|input| match input {
-            InputShape::Picture(picture) => Some(picture),
-            _ => None,
-        })
+        self.inputs.iter().filter_map(InputShape::picture)
     }
 
     fn map_pictures(&self, change: impl Fn(&Picture) -> Picture) -> Self {
         let mut recipe = self.clone();
         for input in &mut recipe.inputs {
-            if let InputShape::Picture(picture) = input {
+            if let InputShape::Picture(picture, _) = input {
                 *picture = change(picture);
             }
         }
@@ -143,7 +149,7 @@ impl Recipe {
 
     fn arguments(&self) -> Vec<Argument> {
         let argument = |input: &InputShape| match input {
-            InputShape::Picture(picture) => Argument::Type(picture.ty()),
+            InputShape::Picture(picture, _) => Argument::Type(picture.ty()),
             InputShape::Buffer(ty) => Argument::Type(ty.clone()),
             InputShape::Tensor(tensor) => Argument::Data(tensor.clone()),
         };
@@ -153,52 +159,80 @@ impl Recipe {
     /// Lowers with the least padding that the model takes: in a U-Net, say, the skip connections
     /// only line up at some sizes.
     fn lower(&self) -> Result<Lowered> {
-        let names: Vec<_> = self.outputs.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<_> = self.outputs.iter().map(|output| output.name.as_str()).collect();
         let attempt = |recipe: Self| {
             let graph = recipe.model.onnx().lower(&recipe.arguments(), Some(&names))?;
             Ok((recipe, graph))
         };
-        let (recipe, graph) = attempt(self.clone()).or_else(|error: Error| {
+        let (recipe, mut graph) = attempt(self.clone()).or_else(|error: Error| {
             let padded = ALIGNMENTS.map(|step| self.map_pictures(|picture| picture.padded(step)));
             let mut padded = padded.into_iter().filter(|padded| padded != self);
             padded.find_map(|padded| attempt(padded).ok()).ok_or(error)
         })?;
 
-        let picture = |((name, kind), port): (&(String, OutputKind), &bevy_infer_engine::Port)| {
-            if !matches!(kind, OutputKind::Color | OutputKind::Map) {
-                return Ok(None);
+        let looped = |index: usize| self.inputs[index].picture().filter(|p| p.is_looped);
+        let mut counts = (0..self.inputs.len()).filter_map(looped).map(|picture| picture.items);
+        if let Some(count) = counts.next() {
+            if counts.any(|other| other != count) {
+                return refuse("the inputs differ in their number of regions, tiles or pictures");
             }
-            let settings = self.model.output_settings(name)?;
-            Picture::output(name, graph.ty(port.value), &settings, self.pictures().next()).map(Some)
+            graph = graph.for_items(count as usize, |index| looped(index).is_some())?;
+        }
+
+        let picture = |(OutputUse { name, is_drawn, .. }, port): (&OutputUse, &Port)| {
+            let picture = || {
+                let settings = self.model.output_settings(name)?;
+                Picture::output(name, graph.ty(port.value), &settings, self.pictures().next())
+            };
+            is_drawn.then(picture).transpose()
         };
         let output_pictures = self.outputs.iter().zip(graph.outputs()).map(picture);
         let output_pictures = output_pictures.collect::<Result<_>>()?;
         Ok(Lowered { recipe, graph, output_pictures })
     }
 
-    fn choose_precision(&self, gpu: &Gpu, outputs: &[Option<Picture>]) -> Result<PrecisionReason> {
+    async fn choose_precision(&self, compiler: &Compiler) -> Result<PrecisionReason> {
         if let Some(precision) = self.model.settings().precision {
             return Ok(PrecisionReason::Pinned(precision));
         }
-        if self.outputs.iter().any(|&(_, kind)| kind != OutputKind::Color)
-            || outputs.iter().flatten().any(|picture| picture.color_space != ColorSpace::Srgb)
-        {
+        if self.outputs.iter().any(|output| output.is_data) {
             return Ok(PrecisionReason::NotOnlyPictures);
         }
-        let small = self.map_pictures(|picture| picture.resized(PROBE_SIZE)).lower();
+        let small = self.map_pictures(|picture| picture.sample(PROBE_SIZE)).lower();
         let has_buffer = self.inputs.iter().any(|input| matches!(input, InputShape::Buffer(_)));
-        let (Ok(small), false) = (small, has_buffer) else {
+        let (Ok(small), false, true) = (small, has_buffer, compiler.may_block()) else {
             return Ok(PrecisionReason::NotProbed);
         };
+        let plan = |precision| compiler.gpu.plan(&small.graph, &options(precision));
+        let plans = [plan(Precision::Half)?, plan(Precision::Full)?];
+        compiler.compile(&plans, PROBED).await?;
+
         let frame = |pattern: Pattern| {
             let tensors = small.recipe.inputs.iter().filter_map(|input| match input {
-                InputShape::Picture(picture) => Some(paint(picture, pattern)),
+                InputShape::Picture(picture, colors) => Some(paint(picture, colors, pattern)),
                 InputShape::Tensor(tensor) => Some(Ok(tensor.clone())),
                 InputShape::Buffer(_) => None,
             });
             tensors.collect()
         };
-        probe(gpu, &small.graph, frame, outputs.iter().flatten())
+        let outputs = small.graph.outputs().iter().map(|port| {
+            let settings = self.model.output_settings(&port.name)?;
+            Ok(Conventions::new(&settings, small.graph.ty(port.value).dtype, Channels::Rgb))
+        });
+        probe(&compiler.gpu, &small.graph, frame, &outputs.collect::<Result<Vec<_>>>()?)
+    }
+}
+
+fn options(precision: Precision) -> Options {
+    Options { precision, ..Options::default() }
+}
+
+impl InputShape {
+    pub fn picture(&self) -> Option<&Picture> {
+        match self {
+            Self::Picture(picture, _) => Some(picture),
+            _ => None,
+        }
     }
 }
 

@@ -1,109 +1,121 @@
 //! GPU time from pass timestamps, which more devices have than Bevy's diagnostics need.
 
+use super::{costs::Costs, download::Download, pace::Slice};
 use crate::GpuTime;
 use bevy_infer_engine::gpu::Gpu;
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::time::Duration;
 use wgpu::{BufferUsages, ComputePassTimestampWrites, RenderPassTimestampWrites};
 
-const START: u32 = 0;
-const NETWORK_START: u32 = 1;
-const NETWORK_END: u32 = 2;
-const END: u32 = 3;
-const STAMPS: u32 = 4;
+/// The stamps of a frame, beyond one for each dispatch.
+const SPARE_STAMPS: u32 = 64;
 
-/// Times one frame at a time: frames that run while a result is on its way go untimed.
+/// Times one frame at a time.
 pub(super) struct Timer {
     queries: wgpu::QuerySet,
+    capacity: u32,
     resolved: wgpu::Buffer,
-    staging: wgpu::Buffer,
+    download: Download,
     nanoseconds_per_tick: f64,
-    /// The last stamp of the frame on its way, and whether its mapping has succeeded.
-    pending: Option<(u32, Arc<OnceLock<bool>>)>,
-    pub latest: Option<GpuTime>,
+    /// Stamp 0 is before the reads, 1 before the network, and each further one after a pass.
+    written: u32,
+    /// For each of the network's passes, its slice if it has only one.
+    passes: Vec<Option<Slice>>,
 }
 
 impl Timer {
-    pub fn new(gpu: &Gpu) -> Option<Self> {
+    pub fn new(gpu: &Gpu, dispatches: usize) -> Option<Self> {
         let (device, label) = (gpu.device(), Some("neural_network_timer"));
-        let buffer = |usage| {
-            let size = (STAMPS * wgpu::QUERY_SIZE).into();
-            let descriptor =
-                wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
-            device.create_buffer(&descriptor)
-        };
+        let capacity = (dispatches as u32 + SPARE_STAMPS).min(wgpu::QUERY_SET_MAX_QUERIES);
         let queries =
-            wgpu::QuerySetDescriptor { label, ty: wgpu::QueryType::Timestamp, count: STAMPS };
+            wgpu::QuerySetDescriptor { label, ty: wgpu::QueryType::Timestamp, count: capacity };
+        let size = (capacity * wgpu::QUERY_SIZE).into();
+        let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
+        let resolved = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
         device.features().contains(wgpu::Features::TIMESTAMP_QUERY).then(|| Self {
             queries: device.create_query_set(&queries),
-            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
-            staging: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            capacity,
+            resolved: device.create_buffer(&resolved),
+            download: Download::new(device, size),
             nanoseconds_per_tick: gpu.queue().get_timestamp_period().into(),
-            pending: None,
-            latest: None,
+            written: 0,
+            passes: Vec::new(),
         })
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.pending.is_none()
-    }
-
-    pub fn reads(&self) -> ComputePassTimestampWrites<'_> {
-        ComputePassTimestampWrites {
-            query_set: &self.queries,
-            beginning_of_pass_write_index: Some(START),
-            end_of_pass_write_index: None,
-        }
-    }
-
-    /// The stamps for one of a frame's runs of the network.
-    pub fn network(&self, is_first: bool, is_last: bool) -> Option<ComputePassTimestampWrites<'_>> {
-        (is_first || is_last).then_some(ComputePassTimestampWrites {
-            query_set: &self.queries,
-            beginning_of_pass_write_index: is_first.then_some(NETWORK_START),
-            end_of_pass_write_index: is_last.then_some(NETWORK_END),
-        })
-    }
-
-    pub fn last_draw(&self) -> RenderPassTimestampWrites<'_> {
-        RenderPassTimestampWrites {
-            query_set: &self.queries,
-            beginning_of_pass_write_index: None,
-            end_of_pass_write_index: Some(END),
-        }
-    }
-
-    /// Sends the stamps on their way. Resolving one that was never written can hang a driver.
-    pub fn request(&mut self, encoder: &mut wgpu::CommandEncoder, has_drawn: bool) {
-        let last = if has_drawn { END } else { NETWORK_END };
-        encoder.resolve_query_set(&self.queries, 0..last + 1, &self.resolved, 0);
-        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.staging, 0, None);
-        let mapped = Arc::new(OnceLock::new());
-        self.pending = Some((last, mapped.clone()));
-        encoder.map_buffer_on_submit(&self.staging, wgpu::MapMode::Read, .., move |result| {
-            _ = mapped.set(result.is_ok());
-        });
-    }
-
-    pub fn poll(&mut self) {
-        let Some((last, mapped)) = self.pending.take_if(|(_, mapped)| mapped.get().is_some())
-        else {
-            return;
+    /// The time of a frame that has just come back. Its slices go to `costs`.
+    pub fn poll(&mut self, costs: &mut Costs) -> Option<GpuTime> {
+        let stamps: Vec<u64> = self.download.take(bytemuck::pod_collect_to_vec)?;
+        let between = |from: usize, to: usize| {
+            let ticks = stamps[to].saturating_sub(stamps[from]);
+            Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)
         };
-        if mapped.get() == Some(&true) {
-            let stamps: [u64; STAMPS as usize] =
-                bytemuck::pod_read_unaligned(&self.staging.get_mapped_range(..));
-            self.staging.unmap();
-            let between = |from: u32, to: u32| {
-                let ticks = stamps[to as usize].saturating_sub(stamps[from as usize]);
-                Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)
-            };
-            self.latest = Some(GpuTime {
-                total: between(START, last),
-                network: between(NETWORK_START, NETWORK_END),
-            });
+        for (before, slice) in (1..).zip(&self.passes) {
+            if let Some((dispatch, part)) = slice {
+                costs.add(*dispatch, part.len(), between(before, before + 1));
+            }
+        }
+        let total = between(0, self.written as usize - 1);
+        Some(GpuTime { total, network: between(1, 1 + self.passes.len()) })
+    }
+}
+
+/// Hands out the stamps of one frame, if a timer is free for it. Each must go to a pass: resolving
+/// one that was never written can hang a driver.
+pub(super) struct Lap<'a>(Option<&'a mut Timer>);
+
+impl<'a> Lap<'a> {
+    pub fn start(timers: &'a mut [Timer]) -> Self {
+        let mut timer = timers.iter_mut().find(|timer| timer.download.is_idle());
+        if let Some(timer) = &mut timer {
+            timer.written = 0;
+            timer.passes.clear();
+        }
+        Self(timer)
+    }
+
+    /// Whether there is a stamp for each of so many passes.
+    pub fn has_room(&self, passes: usize) -> bool {
+        self.0.as_ref().is_some_and(|timer| passes as u32 + SPARE_STAMPS <= timer.capacity)
+    }
+
+    pub fn before_reads(&mut self) -> Option<ComputePassTimestampWrites<'_>> {
+        let timer = self.0.as_mut()?;
+        timer.written = 1;
+        Some(ComputePassTimestampWrites {
+            query_set: &timer.queries,
+            beginning_of_pass_write_index: Some(0),
+            end_of_pass_write_index: None,
+        })
+    }
+
+    /// For a pass of the network, of which at least the first and the last must be stamped.
+    pub fn network(&mut self, only: Option<&Slice>) -> Option<ComputePassTimestampWrites<'_>> {
+        let timer = self.0.as_mut()?;
+        timer.passes.push(only.cloned());
+        timer.written = timer.passes.len() as u32 + 2;
+        Some(ComputePassTimestampWrites {
+            query_set: &timer.queries,
+            beginning_of_pass_write_index: (timer.passes.len() == 1).then_some(1),
+            end_of_pass_write_index: Some(timer.written - 1),
+        })
+    }
+
+    pub fn after_draw(&mut self) -> Option<RenderPassTimestampWrites<'_>> {
+        let timer = self.0.as_mut().filter(|timer| timer.written < timer.capacity)?;
+        timer.written += 1;
+        Some(RenderPassTimestampWrites {
+            query_set: &timer.queries,
+            beginning_of_pass_write_index: None,
+            end_of_pass_write_index: Some(timer.written - 1),
+        })
+    }
+
+    /// Sends the stamps on their way.
+    pub fn finish(self, encoder: &mut wgpu::CommandEncoder) {
+        if let Some(Timer { queries, written, resolved, download, .. }) = self.0 {
+            encoder.resolve_query_set(queries, 0..*written, resolved, 0);
+            encoder.copy_buffer_to_buffer(resolved, 0, &download.buffer, 0, None);
+            download.request(encoder);
         }
     }
 }

@@ -2,15 +2,11 @@
 
 use crate::{
     game::Game,
-    models::{self, FREE, Onnx},
+    models::{self, FREE, Onnx, gain_of as gain},
     pictures::{assert_values, assert_within, inverted, noise},
 };
 use bevy::{prelude::*, render::storage::ShaderBuffer};
 use bevy_infer::*;
-
-fn gain(value: f32) -> Tensor {
-    Tensor::new([1], vec![value]).unwrap()
-}
 
 #[test]
 fn new_values_show_in_the_same_frame_and_rebuild_nothing() {

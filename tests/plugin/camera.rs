@@ -1,87 +1,22 @@
 //! `NeuralEffect`, judged by what the camera renders.
 
 use crate::{
-    common::target_image,
     game::Game,
     models,
     pictures::{assert_within, distance, inverted, on_cpu},
+    scene::{SIZE, Scene},
 };
 use bevy::{
     anti_alias::{
         contrast_adaptive_sharpening::ContrastAdaptiveSharpening, fxaa::Fxaa, smaa::Smaa,
     },
     camera::{CompositingSpace, Hdr, RenderTarget, Viewport},
-    core_pipeline::tonemapping::{DebandDither, Tonemapping},
+    core_pipeline::tonemapping::Tonemapping,
     diagnostic::{DiagnosticPath, DiagnosticsStore},
     post_process::bloom::Bloom,
     prelude::*,
-    render::render_resource::TextureFormat,
 };
 use bevy_infer::*;
-use image::RgbaImage;
-
-const SIZE: [u32; 2] = [75, 51];
-
-/// A lit, tilted box and a sprite, off centre on a flat sky, and a camera that sees one of them.
-struct Scene {
-    game: Game,
-    camera: Entity,
-    target: Handle<Image>,
-    plain: RgbaImage,
-}
-
-impl Scene {
-    fn new(camera: impl Bundle) -> Self {
-        let mut game = Game::new();
-        game.insert_resource(ClearColor(Color::srgb(0.3, 0.55, 0.9)));
-        let mesh = Mesh3d(game.add(Cuboid::default().into()));
-        let material = MeshMaterial3d(game.add(StandardMaterial::from(Color::srgb(0.9, 0.4, 0.1))));
-        let tilt = Quat::from_euler(EulerRot::XYZ, 0.5, 0.6, 0.2);
-        game.spawn((mesh, material, Transform::from_xyz(0.4, 0.3, -3.0).with_rotation(tilt)));
-        game.spawn(DirectionalLight { illuminance: 3000.0, ..default() });
-        let sprite = Sprite::from_color(Color::srgb(0.9, 0.4, 0.1), Vec2::splat(20.0));
-        game.spawn((sprite, Transform::from_xyz(9.0, 7.0, 0.0)));
-
-        let target = game.target(SIZE);
-        let camera =
-            game.spawn((camera, RenderTarget::from(target.clone()), DebandDither::Disabled));
-        game.settle();
-        let plain = game.pixels(&target);
-        let is_orange = |pixel: &image::Rgba<u8>| pixel[0] > pixel[2].saturating_add(30);
-        assert!(plain.pixels().any(is_orange), "the scene is empty");
-        Self { game, camera, target, plain }
-    }
-
-    fn apply(&mut self, effect: NeuralEffect) -> RunningProgram {
-        self.game.world_mut().entity_mut(self.camera).insert(effect);
-        self.game.ready(self.camera)
-    }
-
-    fn invert(&mut self) -> RunningProgram {
-        let model = self.game.model(&models::invert());
-        self.apply(NeuralEffect::new(model))
-    }
-
-    fn effect(&mut self) -> Mut<'_, NeuralEffect> {
-        self.game.edit(self.camera)
-    }
-
-    fn pixels(&self) -> RgbaImage {
-        self.game.pixels(&self.target)
-    }
-
-    fn next_frame(&mut self) -> RgbaImage {
-        self.game.frames(1);
-        self.pixels()
-    }
-
-    /// The plain frame, inverted where `styled` says so.
-    fn inverted_where(&self, styled: impl Fn(u32, u32) -> bool) -> RgbaImage {
-        let inverted = inverted(&self.plain);
-        let pixel = |x, y| if styled(x, y) { inverted[(x, y)] } else { self.plain[(x, y)] };
-        RgbaImage::from_fn(SIZE[0], SIZE[1], pixel)
-    }
-}
 
 #[test]
 fn a_styled_frame_is_the_cpu_evaluator_applied_to_the_plain_frame() {
@@ -168,7 +103,7 @@ fn the_old_program_runs_through_a_resize_and_a_change_of_model() {
         });
     };
     let larger = UVec2::new(131, 77);
-    scene.game.replace(&scene.target, target_image(larger, TextureFormat::Rgba8UnormSrgb));
+    scene.resize(larger.into());
     styled_until_built(&mut scene, 2);
     assert_eq!(scene.game.ready(scene.camera).input_size, Some(larger));
 
@@ -253,6 +188,9 @@ fn an_effect_is_timed_holds_steady_and_leaves_nothing_behind() {
     let diagnostics = scene.game.world().resource::<DiagnosticsStore>();
     let diagnostic = diagnostics.get(&DiagnosticPath::new("infer/unnamed/gpu_time")).unwrap();
     assert!(diagnostic.value().unwrap() > 0.0);
+    let memory = diagnostics.get(&DiagnosticPath::new("infer/unnamed/gpu_memory")).unwrap();
+    let bytes = scene.game.get::<RunningProgram>(scene.camera).bytes;
+    assert_eq!(memory.value(), Some(bytes as f64 / 1e6));
 
     scene.game.world_mut().entity_mut(scene.camera).remove::<NeuralEffect>();
     assert_eq!(scene.game.gpu_objects(), before);

@@ -15,8 +15,8 @@ use bevy::{
     },
 };
 use bevy_infer::{
-    Bindings, InferPlugin, Inference, ModelSettings, Network, NeuralModel, Output, Outputs,
-    RunningProgram, Tensor, TensorToTexture, TextureToTensor,
+    Bindings, InferPlugin, Inference, Input, ModelSettings, Network, NeuralModel, Output, Outputs,
+    RunningProgram, Tensor, TensorToTexture, TextureToTensor, engine,
 };
 use image::RgbaImage;
 use std::{path::Path, time::Duration};
@@ -134,6 +134,14 @@ impl Game {
         self.add(NeuralModel::new(onnx.model(), settings).unwrap())
     }
 
+    pub fn built(&mut self, model: engine::Model) -> Handle<NeuralModel> {
+        self.add(NeuralModel::new(model, default()).unwrap())
+    }
+
+    pub fn insert(&mut self, entity: Entity, bundle: impl Bundle) {
+        self.world_mut().entity_mut(entity).insert(bundle);
+    }
+
     pub fn texture(
         &mut self,
         size: [u32; 2],
@@ -182,9 +190,9 @@ impl Game {
     }
 
     /// The output "y" of `model` on `source`.
-    pub fn tensor(&mut self, model: Handle<NeuralModel>, source: TextureToTensor) -> Tensor {
-        let bindings = Bindings::default().with_output("y", Output::Tensor);
-        let entity = self.spawn((Network::new(model), source, bindings));
+    pub fn tensor(&mut self, model: Handle<NeuralModel>, source: impl Into<Input>) -> Tensor {
+        let bindings = Bindings::default().with_input("x", source).with_output("y", Output::Tensor);
+        let entity = self.spawn((Network::new(model), bindings));
         self.ready(entity);
         let tensor = self.get::<Outputs>(entity).get("y").unwrap().clone();
         self.world_mut().despawn(entity);

@@ -8,6 +8,8 @@ mod camera;
 #[expect(dead_code, reason = "the examples use the rest")]
 mod common;
 mod devices;
+mod effects;
+mod framing;
 mod game;
 mod grading;
 mod inference;
@@ -19,5 +21,10 @@ mod pictures;
 mod precision;
 #[cfg(target_os = "linux")]
 mod process_memory;
+mod scene;
+mod smoothing;
+mod steadiness;
+mod targets;
 mod textures;
 mod untrusted;
+mod warm_up;

@@ -1,7 +1,10 @@
 //! Small ONNX models. Each has an input "x" and an output "y".
 
 use bevy::utils::default;
-use bevy_infer::engine::{Model, onnx::proto::*};
+use bevy_infer::{
+    DType, Tensor,
+    engine::{self, Builder, Model, Signature, Value, onnx::proto::*},
+};
 
 /// A dimension of any length.
 pub const FREE: i64 = -1;
@@ -21,6 +24,29 @@ pub fn identity(shape: &[i64]) -> Onnx {
 pub fn invert() -> Onnx {
     let onnx = Onnx::default().input("x", RGB).weight("one", &[1], &[1.0]);
     onnx.node("Sub", &["one", "x"], "y").output("y")
+}
+
+/// A model from "x", of `shape`, to "y".
+pub fn of(
+    shape: &[i64],
+    build: impl Fn(&Builder, Value) -> engine::Result<Value> + Send + Sync + 'static,
+) -> Model {
+    let extents: Vec<_> = shape.iter().map(|&extent| extent.try_into().ok()).collect();
+    let port = |name, extents| vec![Signature::new(name, DType::F32, extents)];
+    Model::from_fn(port("x", &extents), port("y", &[None; 4]), move |b, x| {
+        Ok(vec![build(b, x[0])?])
+    })
+    .unwrap()
+}
+
+/// The input "gain" of some of these models.
+pub fn gain_of(value: f32) -> Tensor {
+    Tensor::new([1], vec![value]).unwrap()
+}
+
+/// Brings each channel to a mean of 0.5 and a deviation of 0.1.
+pub fn instance_norm() -> Model {
+    of(RGB, |b, x| b.add(b.standardize(x, &[2, 3], 0.1, 1e-5)?, 0.5))
 }
 
 /// Doubles rows of three.

@@ -172,8 +172,10 @@ fn shrinking_takes_in_every_pixel() {
         (&free, Resolution::Exact(UVec2::new(8, 4))),
         (&fixed, Resolution::Full),
     ] {
-        let tensor =
-            game.tensor(model.clone(), TextureToTensor { image: image.clone(), resolution });
+        let tensor = game.tensor(
+            model.clone(),
+            TextureToTensor { resolution, ..TextureToTensor::new(image.clone()) },
+        );
         assert_eq!(tensor.shape(), [1, 3, 4, 8]);
         let inside = Tensor::new([6], tensor.to_vec::<f32>()[1..7].to_vec()).unwrap();
         assert_values(&inside, &[0.125; 6], 1e-4);
@@ -252,14 +254,17 @@ fn an_unfit_texture_is_an_error_that_says_what_to_change() {
     let unreadable =
         altered(color, |i| i.texture_descriptor.usage = wgpu::TextureUsages::RENDER_ATTACHMENT);
     let layered = altered(color, |image| image.texture_descriptor.size.depth_or_array_layers = 2);
-    let mipped = altered(color, |image| image.texture_descriptor.mip_level_count = 2);
+    let mipped = altered(color, |image| {
+        image.texture_descriptor.mip_level_count = 2;
+        image.texture_descriptor.usage = wgpu::TextureUsages::RENDER_ATTACHMENT;
+    });
     let integer = altered(TextureFormat::Rgba8Uint, |_| {});
     let missing = game.world().load_asset("missing.png");
     for (source, target, words) in [
         (&source, &source, ["\"y\"", "RENDER_ATTACHMENT"]),
         (&unreadable, &target, ["\"x\"", "TEXTURE_BINDING"]),
         (&layered, &target, ["\"x\"", "one 2D layer"]),
-        (&source, &mipped, ["\"y\"", "mip levels"]),
+        (&source, &mipped, ["\"y\"", "TEXTURE_BINDING"]),
         (&source, &integer, ["\"y\"", "Rgba8Uint"]),
         (&missing, &target, ["missing.png", "not found"]),
     ] {

@@ -90,5 +90,6 @@ fn pictures_follow_the_trainers_conventions_and_a_bad_one_fails_alone() {
     assert_sees(&arena, crowd[1], &[7.0, 1.0, 0.0, 0.0, 0.0, 0.2, 1.0]);
     arena.assert_failed(crowd[2], &["missing.png"]);
     arena.assert_failed(crowd[3], &["not 4 pictures"]);
+    assert_sees(&arena, crowd[4], &[7.0, 0.4]);
     arena.assert_failed(crowd[5], &["runs on the CPU"]);
 }

@@ -40,6 +40,14 @@ impl Cache {
         lock(&self.pipelines).len()
     }
 
+    pub fn has(&self, source: &str) -> bool {
+        lock(&self.pipelines).contains_key(source)
+    }
+
+    pub fn sources(&self) -> Vec<Arc<str>> {
+        lock(&self.pipelines).keys().cloned().collect()
+    }
+
     /// The pipeline of each dispatch. Missing ones are compiled on all cores.
     pub fn pipelines(
         &self,

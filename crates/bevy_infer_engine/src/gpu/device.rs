@@ -1,8 +1,14 @@
 //! A wgpu device, at the best tier that it runs correctly.
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        mpsc::{RecvTimeoutError, channel},
+    },
+    time::Duration,
+};
 
-use super::{Kernels, Options, Precision, Program, Tier, cache::Cache, plan::Plan, target::Target};
+use super::{Kernels, Options, Precision, Program, Tier, cache::Cache, target::Target};
 use crate::{
     Builder, DType, Error, Graph, Result, Tensor, TensorType,
     graph::{Conv, ConvAxis},
@@ -15,7 +21,7 @@ pub struct Gpu {
     pub(super) queue: wgpu::Queue,
     pub(super) cache: Arc<Cache>,
     pub(super) checks_shaders: bool,
-    target: Arc<Target>,
+    pub(super) target: Arc<Target>,
     tier_reason: Arc<str>,
 }
 
@@ -107,7 +113,7 @@ impl Gpu {
     /// This blocks, for seconds when the driver has not seen the kernels, so call it off the main
     /// thread.
     pub fn compile(&self, graph: &Graph, options: &Options) -> Result<Program> {
-        Program::new(self, graph, Plan::new(graph, &self.target, options)?)
+        self.plan(graph, options)?.finish()
     }
 
     /// Runs `work`, which uses the device. A refused allocation or any other of wgpu's errors comes
@@ -144,13 +150,20 @@ impl Gpu {
 
     /// Records and submits some work, and blocks until it is done.
     pub(super) fn execute(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
-        let submission = catch_errors(&self.device, || {
+        catch_errors(&self.device, || {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             record(&mut encoder);
             self.queue.submit([encoder.finish()])
         })?;
-        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-        self.device.poll(wait).map(drop).map_err(|error| Error::Device(error.to_string()))
+        let (sender, done) = channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        // wgpu lets no other thread submit during a wait, which would hold up an app's frames.
+        loop {
+            self.device.poll(wgpu::PollType::Poll).map_err(|e| Error::Device(e.to_string()))?;
+            if done.recv_timeout(Duration::from_micros(200)) != Err(RecvTimeoutError::Timeout) {
+                return Ok(());
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod dump;
 mod kernels;
 mod options;
 mod plan;
+mod planned;
 mod probe;
 mod profile;
 mod program;
@@ -16,6 +17,7 @@ mod words;
 
 pub use device::Gpu;
 pub use options::{Kernels, Options, Precision, Tier};
+pub use planned::{MissingKernel, Planned};
 pub use probe::{HalfProbe, probe_half};
 pub use program::Program;
 pub use readback::Readback;

@@ -1,12 +1,21 @@
 //! A plan with its GPU objects: ready to record, any number of times.
 
-use std::{collections::BTreeSet, num::NonZeroU64, ops::Range, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroU64,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 use super::{
     Gpu, Readback,
     cache::{Pipeline, storage_buffer},
     device::catch_errors,
     plan::Plan,
+    shader::FIRST_GROUP,
     words,
 };
 use crate::{
@@ -38,6 +47,15 @@ struct Step {
     pipeline: Arc<Pipeline>,
     bindings: wgpu::BindGroup,
     workgroups: u32,
+    start: Start,
+}
+
+/// The uniform that says at which of its kernel's workgroups a dispatch starts.
+struct Start {
+    uniforms: wgpu::Buffer,
+    offset: u64,
+    planned: u32,
+    written: AtomicU32,
 }
 
 struct Exposed {
@@ -130,13 +148,32 @@ impl Program {
         dispatches: Range<usize>,
         timestamp_writes: Option<wgpu::ComputePassTimestampWrites>,
     ) {
+        let whole = dispatches.map(|index| (index, 0..self.steps[index].workgroups));
+        self.record_parts(encoder, whole, timestamp_writes);
+    }
+
+    /// Records a range of the workgroups of each of some dispatches, so that even one dispatch can
+    /// be spread over frames. A submission may hold only one part of each.
+    pub fn record_parts(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        parts: impl IntoIterator<Item = (usize, Range<u32>)>,
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites>,
+    ) {
         let descriptor =
             wgpu::ComputePassDescriptor { label: Some("bevy_infer"), timestamp_writes };
         let mut pass = encoder.begin_compute_pass(&descriptor);
-        for step in &self.steps[dispatches] {
-            pass.set_pipeline(&step.pipeline.pipeline);
-            pass.set_bind_group(0, &step.bindings, &[]);
-            pass.dispatch_workgroups(step.workgroups, 1, 1);
+        for (index, part) in parts {
+            let Step { pipeline, bindings, workgroups, start, .. } = &self.steps[index];
+            // Kernels run unchecked, so none may get a workgroup that was not planned.
+            assert!(part.start <= part.end && part.end <= *workgroups, "no such workgroups");
+            let first = start.planned + part.start;
+            if start.written.swap(first, Ordering::Relaxed) != first {
+                self.gpu.queue.write_buffer(&start.uniforms, start.offset, &first.to_le_bytes());
+            }
+            pass.set_pipeline(&pipeline.pipeline);
+            pass.set_bind_group(0, bindings, &[]);
+            pass.dispatch_workgroups(part.end - part.start, 1, 1);
         }
     }
 
@@ -191,6 +228,11 @@ impl Program {
         &self.steps[index].label
     }
 
+    /// How many workgroups a dispatch has.
+    pub fn dispatch_workgroups(&self, index: usize) -> u32 {
+        self.steps[index].workgroups
+    }
+
     /// The earlier dispatches whose results a dispatch reads.
     pub fn dispatch_feeders(&self, index: usize) -> impl Iterator<Item = usize> {
         self.feeders[index].iter().copied()
@@ -235,6 +277,13 @@ fn bind(
 
     let steps =
         plan.dispatches.iter().zip(ranges).zip(pipelines).map(|((dispatch, range), pipeline)| {
+            let planned = dispatch.uniforms[FIRST_GROUP];
+            let start = Start {
+                uniforms: uniforms.clone(),
+                offset: range.start + FIRST_GROUP as u64 * 4,
+                planned,
+                written: planned.into(),
+            };
             let storage = dispatch
                 .bindings
                 .iter()
@@ -261,6 +310,7 @@ fn bind(
                 bindings: gpu.device.create_bind_group(&descriptor),
                 pipeline,
                 workgroups: dispatch.workgroups,
+                start,
             }
         });
     steps.collect()

@@ -16,6 +16,7 @@ mod product;
 mod random;
 mod ranking;
 mod resize;
+mod splice;
 mod tensor;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ mod joined_conv;
 mod long_scans;
 mod normalization;
 mod powers;
+mod running_statistics;
 mod softmax;
 mod upsampled_conv;
 mod variance;

@@ -1,0 +1,116 @@
+//! Runs frames one at a time, and times each on the CPU, on the GPU and on the wall.
+
+use crate::common;
+use bevy::{
+    ecs::schedule::SingleThreadedExecutor,
+    prelude::*,
+    render::{
+        RenderApp,
+        renderer::{RenderContext, RenderDevice, RenderGraph, RenderGraphSystems, RenderQueue},
+    },
+};
+use std::time::Instant;
+use wgpu::BufferUsages;
+
+/// In milliseconds.
+#[derive(Clone, Copy)]
+pub struct Times {
+    /// All of `App::update`, with its systems on one thread.
+    pub cpu: f64,
+    /// From the first command of the frame to the last.
+    pub gpu: f64,
+    /// From the start of the update until the GPU is done.
+    pub wall: f64,
+}
+
+pub struct Stopwatch {
+    device: RenderDevice,
+    queue: RenderQueue,
+    stamps: wgpu::QuerySet,
+    resolved: wgpu::Buffer,
+    read: wgpu::Buffer,
+}
+
+impl Stopwatch {
+    pub fn new(app: &mut App) -> common::Result<Self> {
+        let device = app.world().resource::<RenderDevice>().clone();
+        if !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return Err("the device has no timestamp queries".into());
+        }
+        let queries =
+            wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
+        let stamps = device.wgpu_device().create_query_set(&queries);
+        let stamp = |index| {
+            let query_set = stamps.clone();
+            move |mut context: RenderContext| {
+                let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                    query_set: &query_set,
+                    beginning_of_pass_write_index: None,
+                    end_of_pass_write_index: Some(index),
+                });
+                let pass = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+                context.command_encoder().begin_compute_pass(&pass);
+            }
+        };
+        let last = stamp(1).after(RenderGraphSystems::Render).before(RenderGraphSystems::Submit);
+        app.sub_app_mut(RenderApp)
+            .add_systems(RenderGraph, (stamp(0).in_set(RenderGraphSystems::Begin), last));
+        for sub_app in app.sub_apps_mut().iter_mut() {
+            for (_, schedule) in sub_app.world_mut().resource_mut::<Schedules>().iter_mut() {
+                schedule.set_executor(SingleThreadedExecutor::new());
+            }
+        }
+
+        let buffer = |usage| {
+            let buffer =
+                wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: false };
+            device.wgpu_device().create_buffer(&buffer)
+        };
+        Ok(Self {
+            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
+            read: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            queue: app.world().resource::<RenderQueue>().clone(),
+            stamps,
+            device,
+        })
+    }
+
+    pub fn frame(&self, app: &mut App) -> common::Result<Times> {
+        let start = Instant::now();
+        app.update();
+        let cpu = start.elapsed().as_secs_f64() * 1e3;
+        if app.should_exit().is_some() {
+            return Err("the app quit".into());
+        }
+        let mut encoder = self.device.create_command_encoder(&default());
+        encoder.resolve_query_set(&self.stamps, 0..2, &self.resolved, 0);
+        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.read, 0, None);
+        let (sender, mapped) = std::sync::mpsc::channel();
+        encoder.map_buffer_on_submit(&self.read, wgpu::MapMode::Read, .., move |result| {
+            _ = sender.send(result)
+        });
+        self.queue.submit([encoder.finish()]);
+        // Polling, since a wait would keep the threads that build programs from submitting.
+        while mapped.try_recv().is_err() {
+            self.device.poll(wgpu::PollType::Poll)?;
+            std::thread::sleep(std::time::Duration::from_micros(50));
+        }
+        let wall = start.elapsed().as_secs_f64() * 1e3;
+
+        let [first, last]: [u64; 2] = bytemuck::pod_read_unaligned(&self.read.get_mapped_range(..));
+        self.read.unmap();
+        let gpu =
+            last.saturating_sub(first) as f64 * f64::from(self.queue.get_timestamp_period()) / 1e6;
+        Ok(Times { cpu, gpu, wall })
+    }
+}
+
+/// The value of each time that a `share` of the frames stay within.
+pub fn quantile(frames: &[Times], share: f64) -> Times {
+    let of = |time: fn(&Times) -> f64| {
+        let mut times: Vec<_> = frames.iter().map(time).collect();
+        times.sort_by(f64::total_cmp);
+        times[((times.len() - 1) as f64 * share) as usize]
+    };
+    Times { cpu: of(|t| t.cpu), gpu: of(|t| t.gpu), wall: of(|t| t.wall) }
+}
