@@ -192,6 +192,7 @@ fn draw_boxes(
             TextFont::from_font_size(14.0),
             TextColor(BOX_COLOR),
             TextLayout::no_wrap(),
+            Node { position_type: PositionType::Absolute, bottom: percent(100), ..default() },
         );
         commands.spawn((ChildOf(entity), node, BorderColor::all(BOX_COLOR), children![label]));
     }

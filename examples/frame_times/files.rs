@@ -5,7 +5,7 @@ use bevy_infer::engine::onnx::proto::{Message, ModelProto};
 use std::{fs, path::Path};
 use tempfile::TempDir;
 
-/// The copy that is pinned to half precision, and the one with default settings.
+/// The copy that is pinned to half precision and takes any size, and the one that is as it came.
 pub const HALF: &str = "half.onnx";
 pub const PROBED: &str = "probed.onnx";
 const PINNED: &str = r#"(meta_format_version: "1.0",
@@ -17,7 +17,6 @@ pub struct Files {
 }
 
 impl Files {
-    /// The copies take any height and width.
     pub fn new(path: &Path) -> common::Result<Self> {
         let bytes = fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
         let mut model = ModelProto::decode(&*bytes)?;
@@ -29,9 +28,8 @@ impl Files {
         }
         let folder = TempDir::new()?;
         fs::write(folder.path().join(format!("{HALF}.meta")), PINNED)?;
-        for name in [HALF, PROBED] {
-            fs::write(folder.path().join(name), model.encode_to_vec())?;
-        }
+        fs::write(folder.path().join(HALF), model.encode_to_vec())?;
+        fs::write(folder.path().join(PROBED), bytes)?;
         Ok(Self { folder, model })
     }
 

@@ -3,20 +3,22 @@
 use crate::{CompileThreads, error::Result};
 use bevy::{
     platform::cell::SyncCell,
-    tasks::{
-        AsyncComputeTaskPool, TaskPoolBuilder, futures::check_ready,
-        futures_lite::future::yield_now,
-    },
+    tasks::{TaskPool, TaskPoolBuilder, futures::check_ready, futures_lite::future::yield_now},
 };
 use bevy_infer_engine::gpu::{Gpu, MissingKernel, Planned};
 use std::{
     pin::Pin,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
+/// A build blocks for seconds. On Bevy's pool, which may be one thread, the game's own pipelines
+/// and tasks would wait for it.
+static BUILDERS: LazyLock<TaskPool> = LazyLock::new(|| {
+    TaskPoolBuilder::new().num_threads(2).thread_name("Neural network builder".into()).build()
+});
 /// Progress is counted in this many steps.
 const STEPS: f32 = 1e6;
 
@@ -75,7 +77,7 @@ impl<T: Send + 'static> Build<T> {
         let progress = Arc::<AtomicU32>::default();
         let future = build(Compiler { progress: progress.clone(), ..compiler.clone() });
         let future = SyncCell::new(match compiler.may_block() {
-            true => Box::pin(AsyncComputeTaskPool::get().spawn(future)) as Pin<Box<_>>,
+            true => Box::pin(BUILDERS.spawn(future)) as Pin<Box<_>>,
             false => Box::pin(future) as Pin<Box<dyn Future<Output = T> + Send>>,
         });
         Self { future, progress }

@@ -170,6 +170,8 @@ fn an_upscaler_gets_a_scene_that_is_really_rendered_smaller() {
             // Reinhard maps 4 to 0.8, which is 231 in sRGB.
             scene.game.insert_resource(ClearColor(Color::linear_rgb(4.0, 4.0, 4.0)));
             assert_eq!(scene.next_frame()[(0, 0)].0, [231, 231, 231, 255]);
+            scene.game.world_mut().despawn(scene.camera);
+            scene.game.frames(2);
         } else {
             scene.game.world_mut().entity_mut(scene.camera).remove::<NeuralEffect>();
             assert_within(0, &scene.next_frame(), &full);

@@ -6,7 +6,10 @@ use crate::{
     pictures::{assert_within, noise, on_cpu},
 };
 use bevy::prelude::*;
-use bevy_infer::*;
+use bevy_infer::{
+    engine::graph::{Conv, ConvAxis},
+    *,
+};
 use std::path::Path;
 
 fn pinned(precision: Precision) -> ModelSettings {
@@ -96,4 +99,24 @@ fn a_pinned_precision_is_kept_and_an_overflow_in_it_is_an_error() {
     let model = game.model_with(&models::magnify(1_048_576.0), pinned(Precision::Half));
     let (network, _) = game.filter(model, &noise(9, 7));
     game.fails(network, &["65504", "full precision"]);
+}
+
+#[test]
+fn a_large_model_of_fixed_size_is_probed_in_parts_and_all_of_them_count() {
+    let mut game = Game::new();
+    // Half precision loses the digits of the last row alone, or of no row.
+    for (offset, precision) in [(0.0, Precision::Half), (2000.0, Precision::Full)] {
+        let model = game.built(models::of(&[1, 3, 600, 600], move |b, x| {
+            let diagonal =
+                Tensor::new([3, 3, 1, 1], [1.0_f32, 0.0, 0.0, 0.0].repeat(3)[..9].into())?;
+            let conv = Conv { axes: vec![ConvAxis::default(); 2], groups: 1 };
+            let layer = |x| b.conv(x, b.constant(diagonal.clone()), conv.clone());
+            let offsets =
+                b.mul(b.relu(b.sub(b.count_along(DType::F32, 600, 2, 4)?, 598.0)?)?, offset)?;
+            b.sub(layer(b.add(layer(x)?, offsets)?)?, offsets)
+        }));
+        let (network, _) = game.filter(model, &noise(5, 5));
+        assert_eq!(game.ready(network).precision, precision);
+        game.world_mut().despawn(network);
+    }
 }

@@ -119,9 +119,12 @@ impl Converter<'_> {
                 dst_factor: BlendFactor::OneMinusConstant,
                 operation: BlendOperation::Add,
             };
+            let format = key.format.guaranteed_format_features(self.device.features());
+            let fades =
+                key.is_camera && format.flags.contains(TextureFormatFeatureFlags::BLENDABLE);
             let mut targets = vec![Some(ColorTargetState {
                 format: key.format,
-                blend: key.is_camera.then_some(BlendState { color: fade, alpha: fade }),
+                blend: fades.then_some(BlendState { color: fade, alpha: fade }),
                 write_mask: if key.keeps_alpha { ColorWrites::COLOR } else { ColorWrites::ALL },
             })];
             let mut shader_defs = Vec::<ShaderDefVal>::new();

@@ -3,6 +3,9 @@
 use super::{Gpu, Options, Precision};
 use crate::{Error, Graph, Result, Tensor};
 
+/// A model of a fixed size is probed at that size, on the queue that an app's frames use.
+const WORKGROUPS_AT_ONCE: u32 = 1024;
+
 /// How half precision compared with full.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HalfProbe {
@@ -21,7 +24,10 @@ pub fn probe_half(
 ) -> Result<HalfProbe> {
     let run = |precision| {
         let program = gpu.compile(graph, &Options { precision, ..Options::default() })?;
-        frames.iter().map(|inputs| program.run(inputs)).collect::<Result<Vec<_>>>()
+        frames
+            .iter()
+            .map(|inputs| program.run_in_parts(inputs, WORKGROUPS_AT_ONCE))
+            .collect::<Result<Vec<_>>>()
     };
     // Most of the time goes on compiling, which the two can do side by side.
     let (half, full) = std::thread::scope(|scope| {

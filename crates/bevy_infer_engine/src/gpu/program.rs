@@ -179,15 +179,32 @@ impl Program {
 
     /// Runs on `inputs` and blocks for the outputs: for tools, not for frames.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_in_parts(inputs, u32::MAX)
+    }
+
+    /// As [`run`](Self::run), in submissions of at most `workgroups`, so that other work can come
+    /// between them.
+    pub(super) fn run_in_parts(&self, inputs: &[Tensor], workgroups: u32) -> Result<Vec<Tensor>> {
         check_input_count(self.inputs.len(), inputs.len())?;
         let mut readback = catch_errors(&self.gpu.device, || {
             let mut written = inputs.iter().enumerate();
             written.try_for_each(|(index, tensor)| self.write_input(index, tensor))?;
             Ok(self.readback())
         })??;
+        self.gpu.queue.write_buffer(&self.buffers[self.overflow], 0, &[0; 4]);
+        let (mut parts, mut room) = (Vec::new(), workgroups);
+        for (index, step) in self.steps.iter().enumerate() {
+            let mut start = 0;
+            while step.workgroups - start > room {
+                parts.push((index, start..start + room));
+                self.gpu.execute(|encoder| self.record_parts(encoder, parts.drain(..), None))?;
+                (start, room) = (start + room, workgroups);
+            }
+            parts.push((index, start..step.workgroups));
+            room -= step.workgroups - start;
+        }
         self.gpu.execute(|encoder| {
-            encoder.clear_buffer(&self.buffers[self.overflow], 0, None);
-            self.record(encoder, None);
+            self.record_parts(encoder, parts, None);
             readback.request(encoder);
         })?;
         readback.wait()
