@@ -119,7 +119,10 @@ impl Cube {
                 return Err("1D tables are not supported: export a plain 3D one".into());
             }
             [r, g, b] => self.colors.push(color([r, g, b])?.extend(1.0)),
-            [word, ..] => return Err(format!("cannot read a line that starts with `{word:.40}`")),
+            [word, ..] => {
+                let word = word.escape_debug().to_string();
+                return Err(format!("cannot read a line that starts with `{word:.40}`"));
+            }
         }
         Ok(())
     }
