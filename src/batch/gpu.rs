@@ -102,8 +102,14 @@ impl GpuRunner {
 
     fn start(&mut self, lane: usize, questions: &Questions, items: Range<usize>) -> Run {
         let Lane { capacity, program, spare } = &mut self.lanes[lane];
-        let mut readback =
-            spare.pop().unwrap_or_else(|| locked(program).readback_of(&self.work.read));
+        let new = || self.gpu.catch_errors(|| locked(program).readback_of(&self.work.read));
+        let mut readback = match spare.pop().map_or_else(new, Ok) {
+            Ok(readback) => readback,
+            Err(refusal) => {
+                let outputs = Some(Err(refusal.into()));
+                return Run { items, capacity: *capacity, landing: default(), outputs };
+            }
+        };
         let inputs = (0..questions.inputs.len()).map(|index| questions.input(index, &items));
         let seeds = questions.seeds(&items);
         let links = questions.links.iter().filter(|link| items.contains(&link.item));
@@ -189,9 +195,12 @@ impl Runner for GpuRunner {
         answers.prepare(&self.work, runs[runs.len() - 1].items.end);
         let runs = self.flights.pop_front().into_iter().flatten();
         for Run { items, capacity, landing, outputs } in runs {
-            let outcome = locked(&landing).take().zip(outputs);
-            let (Outcome { readback, failures }, outputs) = outcome.expect("all runs have arrived");
-            for (item, error) in failures {
+            let outputs = outputs.expect("all runs have arrived");
+            // A run that was refused its staging buffers has no outcome.
+            let outcome =
+                locked(&landing).take().map(|Outcome { readback, failures }| (readback, failures));
+            let (readback, failures) = outcome.unzip();
+            for (item, error) in failures.into_iter().flatten() {
                 answers.failures.push((items.start + item..items.start + item + 1, error));
             }
             match outputs {
@@ -206,7 +215,7 @@ impl Runner for GpuRunner {
             }
             let lane = self.lanes.iter_mut().find(|lane| lane.capacity == capacity);
             if let Some(lane) = lane.filter(|lane| lane.spare.len() < SPARE_READBACKS) {
-                lane.spare.push(readback);
+                lane.spare.extend(readback);
             }
         }
         true

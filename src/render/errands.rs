@@ -124,12 +124,14 @@ fn transfer(
             offset += (start * size_of::<u32>()) as u64;
             bytes = byte_size(&picture.ty());
             // An item's place in the input is not aligned as a binding would have to be.
-            let tensor = errand.gpu.device().create_buffer(&wgpu::BufferDescriptor {
+            let descriptor = wgpu::BufferDescriptor {
                 label: Some("linked_picture"),
                 size: bytes,
                 usage: BufferUsages::STORAGE | BufferUsages::COPY_SRC,
                 mapped_at_creation: false,
-            });
+            };
+            let tensor =
+                errand.gpu.catch_errors(|| errand.gpu.device().create_buffer(&descriptor))?;
             let (conventions, framing) = (*conventions, framing.clone());
             let part = Part { surface, conventions, place: default(), framing, regions: None };
             let mut reader = Box::<Reader>::default();

@@ -25,3 +25,19 @@ pub(super) fn decode(ty: &TensorType, bytes: &[u8]) -> Result<Tensor> {
     let stored = TensorType::new(device_dtype(ty.dtype), &*ty.shape);
     Ok(Tensor::from_bytes(&stored, bytes)?.cast(ty.dtype))
 }
+
+/// The lowest element or zero, if `tensor` is of floats that each lie a byte above that, as the
+/// weights of a quantised model do.
+pub(super) fn base_of_bytes(tensor: &Tensor) -> Option<f32> {
+    /// Below this many, floats that happen to be whole are not worth another shader.
+    const LEAST_LEN: usize = 1024;
+    let elements = tensor.as_slice::<f32>().filter(|elements| elements.len() >= LEAST_LEN)?;
+    let is_whole = |x: &f32| x.to_bits() == f32::from(*x as i16).to_bits();
+    if !elements.iter().all(is_whole) {
+        return None;
+    }
+    // Padding is zeros, so the range must hold zero.
+    let (low, high) =
+        elements.iter().fold((0f32, 0f32), |(low, high), &x| (low.min(x), high.max(x)));
+    (high - low <= 255.0).then_some(low)
+}

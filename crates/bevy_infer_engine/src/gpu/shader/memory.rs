@@ -160,6 +160,13 @@ impl Shader<'_, '_> {
         tensor: &Tensor,
         at: &[String],
     ) -> Term {
+        if let Some(base) = words::base_of_bytes(tensor) {
+            let distances = tensor.to_vec::<f32>().iter().map(|x| (x - base) as u8).collect();
+            let bytes = Tensor::new(tensor.shape(), distances).expect("it has as many elements");
+            let (distance, base) = (self.read_constant(body, &bytes, at), self.float(base));
+            return body
+                .map(self, DType::F32, &[distance], |_, x| format!("f32({}) + {base}", x[0]));
+        }
         let (dtype, walk) = (tensor.dtype(), Walk::new(tensor.shape(), body.lane));
         let bytes = if dtype.size() == 1 { tensor.clone() } else { words::encode(tensor) };
         let size = bytes.dtype().size();
@@ -185,6 +192,11 @@ impl Shader<'_, '_> {
                 let whole =
                     format!("bitcast<{}>(constants[{start} + {step}])", wgsl_type(dtype, true));
                 Term::Quad(body.bind(self, &whole))
+            }
+            (_, 1) => {
+                let word = body.bind(self, &from_words(dtype, &[word(step)]));
+                let lanes = quad(dtype, |lane| format!("extractBits({word}, {}u, 8u)", 8 * lane));
+                Term::Quad(body.bind(self, &lanes))
             }
             _ => {
                 let lanes = quad(dtype, |lane| element(format!("{step} * 4u + {lane}u")));

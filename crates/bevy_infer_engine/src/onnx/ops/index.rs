@@ -71,11 +71,18 @@ pub(in crate::onnx) fn densify(
     b.reshape(b.scatter(zeros, positions, values, 0, None)?, &ty.shape)
 }
 
+/// [`Builder::take`]. A quantised table stays whole numbers, which the GPU stores as bytes.
+pub(super) fn look_up(c: &Call, table: Value, indices: Value, axis: usize) -> Result<Value> {
+    let (table, scale) = c.factored(table, None)?;
+    let rows = c.take(table, indices, axis)?;
+    scale.map_or(Ok(rows), |scale| c.mul(rows, c.reshape(scale, &[])?))
+}
+
 fn gather(c: &Call) -> Result<Value> {
     let (x, indices) = (c.arg(0)?, c.arg(1)?);
     let axis = c.axis_of(x, 0)?;
     let Some(known) = c.as_constant(indices).filter(|known| known.dtype().is_integer()) else {
-        return c.take(x, indices, axis);
+        return look_up(c, x, indices, axis);
     };
     let shape = c.shape(x);
     let extent = shape[axis] as i64;

@@ -4,6 +4,7 @@ use super::{
     Operator, add_optional,
     attention::{join_heads, split_heads},
     constant::diagonals,
+    index::look_up,
     many,
     matrix::{matmul, transposed},
     norm::{layer_norm, rms_norm},
@@ -107,11 +108,11 @@ pub(super) fn embed_layer_norm(c: &Call) -> Result<Vec<Value>> {
     let tokens = c.arg(0)?;
     let [batch, steps] = c.dims(tokens)?;
     let positions = c.optional(8).map_or_else(|| c.count_along(DType::I32, steps, 1, 2), Ok)?;
-    let sum = c.add(c.take(c.arg(2)?, tokens, 0)?, c.take(c.arg(3)?, positions, 0)?)?;
+    let sum = c.add(look_up(c, c.arg(2)?, tokens, 0)?, look_up(c, c.arg(3)?, positions, 0)?)?;
     let sum = add_optional(
         c,
         sum,
-        c.optional(1).map(|segments| c.take(c.arg(4)?, segments, 0)).transpose()?,
+        c.optional(1).map(|segments| look_up(c, c.arg(4)?, segments, 0)).transpose()?,
     )?;
     let y = layer_norm(&c.with_inputs([Some(sum), c.optional(5), c.optional(6)]), EPSILON)?[0];
     c.ignore("mask_index_type");

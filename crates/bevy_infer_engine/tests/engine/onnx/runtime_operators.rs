@@ -2,8 +2,8 @@
 
 use bevy_infer_engine::{DType, Tensor};
 
-use super::support::{Net, list, noise, tensor};
-use crate::gpu::{configurations, labels};
+use super::support::{Net, assert_close, list, noise, tensor};
+use crate::gpu::{BASELINE, FULL, configurations, labels};
 
 /// A model with the outputs `fused` and `plain`, and inputs of noise.
 fn pair(inputs: &[(&str, &[usize])]) -> Net {
@@ -218,5 +218,29 @@ fn long_sums_of_bytes_are_exact_and_use_the_tuned_kernel() {
             );
             assert!(!labels(&program).concat().contains("reference"));
         }
+    }
+}
+
+#[test]
+fn quantised_tables_and_depthwise_weights_take_a_byte_each() {
+    let depthwise =
+        Net::new("y").input("x", noise(&[1, 402, 5, 5], 0)).node("y = Conv x w").with("group", 402);
+    let embedding = Net::new("y").input("at", list(&[400i64, 0, 7])).node("y = Gather w at");
+    for net in [depthwise, embedding] {
+        let whole = noise(&[402, 1, 5, 5], 1)
+            .to_vec::<f32>()
+            .iter()
+            .map(|w| (w * 127.0) as i8)
+            .collect::<Vec<_>>();
+        let net = net.weight("q", tensor(&[402, 1, 5, 5], &whole)).weight("z", Tensor::scalar(3i8));
+        let quantised =
+            net.clone().weight("s", Tensor::scalar(0.001f32)).node("w = DequantizeLinear q s z");
+        let real: Vec<f32> = whole.iter().map(|&w| (f32::from(w) - 3.0) * 0.001).collect();
+        let plain = net.weight("w", tensor(&[402, 1, 5, 5], &real));
+
+        let [small, large] =
+            [&quantised, &plain].map(|net| BASELINE.compile(&net.lower().unwrap(), &FULL).unwrap());
+        assert_close(&small.run(&plain.inputs).unwrap()[0], &plain.run().unwrap()[0]);
+        assert!(large.bytes() - small.bytes() > whole.len() as u64 * 28 / 10);
     }
 }

@@ -10,12 +10,10 @@ use crate::{
         kernels::THREADS,
         plan::{Planner, SlotId, SlotKind},
         shader::{Body, Kernel, Launch, Shader},
+        words::base_of_bytes,
     },
     graph::{Node, Op, strides},
 };
-
-/// Below this many, weights that happen to be whole are not worth another shader.
-const LEAST_QUANTIZED: usize = 1024;
 
 /// How each weight is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,15 +30,8 @@ impl Format {
     pub fn choose(planner: &Planner, node: &Node) -> Self {
         let weights = node.operands[1];
         let constant = planner.graph.constant(weights).filter(|_| has_own_weights(planner, node));
-        let elements = constant.and_then(Tensor::as_slice::<f32>).unwrap_or_default();
-        if elements.len() >= LEAST_QUANTIZED && elements.iter().all(|weight| weight.fract() == 0.0)
-        {
-            // Padding is zeros, so the range must hold zero.
-            let (lowest, highest) =
-                elements.iter().fold((0f32, 0f32), |(low, high), &w| (low.min(w), high.max(w)));
-            if highest - lowest <= 255.0 {
-                return Self::Bytes { lowest };
-            }
+        if let Some(lowest) = constant.and_then(base_of_bytes) {
+            return Self::Bytes { lowest };
         }
         if planner.is_half() { Self::Half } else { Self::Full }
     }
