@@ -8,9 +8,9 @@ use std::{ops::Range, sync::Arc};
 
 /// The numbers of items that programs take, largest first. Any batch is a sum of them, so a change
 /// in its size compiles nothing.
-const CAPACITIES: [usize; 4] = [64, 16, 4, 1];
+const CAPACITIES: [usize; 5] = [256, 64, 16, 4, 1];
 /// A program for several items has no tensor with more elements, so that its work stays in cache.
-const MOST_ELEMENTS: usize = 1 << 16;
+const MOST_ELEMENTS: usize = 1 << 17;
 /// Fewer multiply-adds are not worth waking another thread.
 const LEAST_WORK_PER_THREAD: usize = 1 << 22;
 
@@ -47,7 +47,7 @@ impl CpuRunner {
         let (pool, work, len) = (ComputeTaskPool::get(), &*self.work, questions.len);
         let worthwhile = self.multiply_adds.saturating_mul(len) / LEAST_WORK_PER_THREAD;
         let threads = pool.thread_num().min(worthwhile).max(1);
-        let share = len.div_ceil(threads).next_multiple_of(self.threads[0].0[0].0);
+        let share = len.div_ceil(threads);
         if share >= len {
             return self.threads[0].run(work, questions, 0..len, &mut self.answers.outputs);
         }

@@ -70,8 +70,8 @@ impl<T: Number> Group<'_, T> {
 
 /// Where the elements of each result of a reduction lie.
 pub(super) struct Groups {
-    rows: Vec<Row>,
-    origins: Vec<Row>,
+    pub rows: Vec<Row>,
+    pub origins: Vec<Row>,
 }
 
 impl Groups {

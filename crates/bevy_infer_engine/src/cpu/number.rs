@@ -73,6 +73,7 @@ fn order<T: Number>(op: Binary, a: T, b: T) -> T {
     }
 }
 
+/// From `libm`, which has the same bits on every platform.
 fn real_function(op: Unary, x: f64) -> f64 {
     match op {
         Unary::Neg => -x,
@@ -83,22 +84,22 @@ fn real_function(op: Unary, x: f64) -> f64 {
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
         Unary::Sqrt => x.sqrt(),
-        Unary::Exp => x.exp(),
-        Unary::Log => x.ln(),
-        Unary::Sin => x.sin(),
-        Unary::Cos => x.cos(),
-        Unary::Tan => x.tan(),
-        Unary::Asin => x.asin(),
-        Unary::Acos => x.acos(),
-        Unary::Atan => x.atan(),
-        Unary::Sinh => x.sinh(),
-        Unary::Cosh => x.cosh(),
-        Unary::Tanh => x.tanh(),
-        Unary::Asinh => x.asinh(),
-        Unary::Acosh => x.acosh(),
-        Unary::Atanh => x.atanh(),
+        Unary::Exp => libm::exp(x),
+        Unary::Log => libm::log(x),
+        Unary::Sin => libm::sin(x),
+        Unary::Cos => libm::cos(x),
+        Unary::Tan => libm::tan(x),
+        Unary::Asin => libm::asin(x),
+        Unary::Acos => libm::acos(x),
+        Unary::Atan => libm::atan(x),
+        Unary::Sinh => libm::sinh(x),
+        Unary::Cosh => libm::cosh(x),
+        Unary::Tanh => libm::tanh(x),
+        Unary::Asinh => libm::asinh(x),
+        Unary::Acosh => libm::acosh(x),
+        Unary::Atanh => libm::atanh(x),
         Unary::Erf => libm::erf(x),
-        Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Unary::Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
         Unary::IsNan => x.is_nan().into(),
         Unary::Not => unreachable!("the builder refuses Not of floats"),
     }
@@ -122,7 +123,7 @@ macro_rules! floats {
                     Binary::Mul => a * b,
                     Binary::Div => a / b,
                     Binary::Rem => a % b,
-                    Binary::Pow => a.powf(b),
+                    Binary::Pow => libm::pow(a.cast(), b.cast()).cast(),
                     _ => order(op, a, b),
                 }
             }

@@ -62,7 +62,7 @@ pub(super) fn conv<T: Number>(xs: &[Tensor], conv: &Conv, ty: &TensorType) -> Re
 }
 
 /// For each tap, then each of `outputs`, the position in an input plane that is read.
-pub(super) fn tap_positions(
+fn tap_positions(
     conv: &Conv,
     [input, kernel, output]: [&[usize]; 3],
     outputs: Range<usize>,

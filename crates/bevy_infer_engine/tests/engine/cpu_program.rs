@@ -3,12 +3,15 @@
 use bevy_infer_engine::{
     Builder, DType, Graph, Tensor, Value,
     cpu::{Program, evaluate},
-    graph::{Binary, Reduction},
+    graph::{Binary, Reduction, Unary, Window},
 };
 
 use crate::{
     allocator::ALLOCATIONS,
-    gpu::{BASELINE, Case, Expected, FULL, random_graph, seeds},
+    gpu::{
+        BASELINE, Case, Expected, FULL, random_convolution, random_graph, random_matrix_product,
+        random_steps, seeds,
+    },
 };
 
 const EXTENTS: &[usize] = &[1, 2, 3, 4, 5, 8, 13, 17];
@@ -74,11 +77,23 @@ fn policy() -> Expected {
     case.finish(&outputs)
 }
 
+/// Random steps on tensors that lie channels last.
+fn after_a_convolution(seed: u64) -> Expected {
+    let mut case = Case::new(seed);
+    let shape = [case.rng.usize(1..3), 3, case.rng.usize(1..9), case.rng.usize(1..9)];
+    let (x, channels) = (case.input(&shape), case.rng.choice([1, 4, 6, 18]).unwrap());
+    let first = case.conv(x, channels, 3, 1, 1);
+    random_steps(case, first)
+}
+
 #[test]
 fn programs_match_the_evaluator_run_after_run() {
-    for (seed, case) in
-        seeds(400).map(|seed| (seed, random_graph(seed, EXTENTS))).chain([(0, policy())])
-    {
+    let kinds = |seed| {
+        let products = [random_convolution(seed), random_matrix_product(seed)];
+        let graphs = [random_graph(seed, EXTENTS), after_a_convolution(seed)];
+        products.into_iter().chain(graphs).map(move |case| (seed, case))
+    };
+    for (seed, case) in seeds(200).flat_map(kinds).chain([(0, policy())]) {
         let mut program = Program::new(&case.graph).unwrap();
         let first = program.run(&case.inputs).unwrap();
         assert_close(&first, &case.outputs, seed);
@@ -89,6 +104,7 @@ fn programs_match_the_evaluator_run_after_run() {
 #[test]
 fn an_item_has_the_same_bits_alone_and_in_any_batch() {
     let graphs = seeds(100).map(|seed| (seed, random_graph(seed, EXTENTS).graph, 3));
+    let graphs = graphs.chain(seeds(60).map(|seed| (seed, after_a_convolution(seed).graph, 5)));
     let policies = [1, 4, 9].map(|count| (0, policy().graph, count));
     for (seed, graph, count) in graphs.chain(policies) {
         let items = items(&graph, count);
@@ -125,19 +141,45 @@ fn a_policy_allocates_only_in_its_first_run() {
 }
 
 #[test]
-fn vector_activations_are_accurate_at_every_magnitude() {
+fn vector_functions_are_accurate_at_every_magnitude() {
     let magnitudes = (-600..200).map(|power| 1.1f32.powi(power));
     let mut values: Vec<f32> = magnitudes.flat_map(|x| [x, -x]).collect();
     values.extend([0.0, f32::MAX, f32::MIN, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]);
     let mut case = Case::new(0);
     let x = case.input_of(Tensor::new([values.len()], values).unwrap());
-    let outputs = [case.b.tanh(x).unwrap(), case.b.sigmoid(x).unwrap()];
+    let functions = [Unary::Tanh, Unary::Sigmoid, Unary::Exp, Unary::Log, Unary::Cos, Unary::Erf];
+    let through = |dtype| case.b.cast(case.b.cast(x, dtype).unwrap(), DType::F32).unwrap();
+    let outputs = functions.map(|function| case.b.unary(function, x).unwrap());
+    let outputs = [&outputs[..], &[DType::U8, DType::I8].map(through)].concat();
     let case = case.finish(&outputs);
     let outputs = Program::new(&case.graph).unwrap().run(&case.inputs).unwrap();
     for (got, expected) in outputs.iter().zip(&case.outputs) {
         for (got, expected) in got.to_vec::<f32>().into_iter().zip(expected.to_vec::<f32>()) {
             let is_close = (got - expected).abs() <= 5e-7 * expected.abs() + f32::MIN_POSITIVE;
-            assert!(is_close || got.is_nan() && expected.is_nan(), "{got} is not {expected}");
+            assert!(
+                is_close || got == expected || got.is_nan() && expected.is_nan(),
+                "{got} is not {expected}"
+            );
         }
+    }
+}
+
+#[test]
+fn pools_have_the_evaluators_bits() {
+    use Reduction::{Max, Mean, Min, Sum, Variance};
+    for channels in [1, 5, 16, 37] {
+        let mut case = Case::new(0);
+        let x = case.input(&[2, 7, 9, channels]);
+        let b = &case.b;
+        let windows = [Window::new(3, 2), Window::new(2, 1), Window::new(1, 1)];
+        let bytes = b.cast(b.mul(x, 100.0).unwrap(), DType::I8).unwrap();
+        let mut outputs = vec![b.pool(Max, bytes, &windows, 0.0).unwrap()];
+        for kind in [Max, Mean, Min, Sum, Variance] {
+            outputs.extend(
+                [b.pool(kind, x, &windows, 0.0), b.reduce(kind, x, &[3])].map(Result::unwrap),
+            );
+        }
+        let case = case.finish(&outputs);
+        assert_eq!(Program::new(&case.graph).unwrap().run(&case.inputs).unwrap(), case.outputs);
     }
 }

@@ -1,61 +1,72 @@
-//! Convolutions of `f32`, whose windows are unfolded straight into the panels of a product.
+//! Convolutions of `f32` with channels last, as products whose rows are read where they lie.
 
-use fearless_simd::Level;
+use std::sync::Arc;
 
 use super::{
-    kernels::MOST_TABULATED,
-    matrix::{Epilogue, multiply},
-    memory::{Kernel, LANES, Lanes, kernel},
+    chain::Chain,
+    matrix::{Left, PackedWeights, Product, Right, packed},
+    memory::Kernel,
 };
 use crate::{
-    Graph, Value,
-    cpu::{number::Product, product::tap_positions},
-    graph::Conv,
+    DType, Graph, Value,
+    cpu::walk::{Layout, list_rows},
+    graph::{Conv, strides},
 };
 
-/// The outputs of a plane that are computed at a time.
-const BLOCK: usize = 4 * LANES;
-
-/// Gives none if the table of what each tap reads would be too large.
-pub(super) fn conv(graph: &Graph, value: Value, conv: &Conv) -> Option<Kernel> {
-    let node = graph.node(value);
-    let [data, weights] = [0, 1].map(|i| &graph.ty(node.operands[i]).shape);
-    let planes = [&data[2..], &weights[2..], &node.ty.shape[2..]];
-    let [input_len, taps, output_len] = planes.map(|shape| shape.iter().product::<usize>());
-    if taps.saturating_mul(output_len) > MOST_TABULATED {
-        return None;
-    }
-    let table = |first| tap_positions(conv, planes, first..output_len.min(first + LANES));
-    let tables: Vec<_> = (0..output_len).step_by(LANES).map(table).collect();
-    let (groups, channels) = (conv.groups, weights[1]);
-    let (m, k) = (weights[0] / groups, channels * taps);
-    let level = Level::new();
-
-    Some(kernel(move |operands, result, [spare, ..]| {
-        let (panels, result) = (spare.room(BLOCK / LANES * k), bytemuck::cast_slice_mut(result));
-        // One part for each group of each batch item.
-        for (part, planes) in operands.raw(0).chunks(channels * input_len).enumerate() {
-            let weights = &operands.raw(1)[part % groups * m * k..];
-            for (first, tables) in (0..).step_by(BLOCK).zip(tables.chunks(BLOCK / LANES)) {
-                for (table, panel) in tables.iter().zip(panels.chunks_mut(k)) {
-                    for (plane, rows) in planes.chunks(input_len).zip(panel.chunks_mut(taps)) {
-                        unfold(plane, table, rows);
-                    }
-                }
-                let n = BLOCK.min(output_len - first);
-                let product = Product { m, k, n, c_stride: output_len };
-                let target = &mut result[part * m * output_len + first..];
-                multiply(level, product, weights, panels, &Epilogue::default(), target);
-            }
-        }
-    }))
+/// Whether a convolution of these operands has a kernel here. Others are left to the evaluator.
+pub(super) fn is_direct(graph: &Graph, operands: &[Value]) -> bool {
+    let is_f32 = graph.constant(operands[1]).is_some_and(|weights| weights.dtype() == DType::F32);
+    is_f32 && graph.constant(operands[0]).is_none()
 }
 
-/// Fills a row for each tap. A position outside the plane is padding.
-fn unfold(plane: &[f32], table: &[u32], rows: &mut [Lanes]) {
-    for (reads, row) in table.chunks(table.len() / rows.len()).zip(rows) {
-        for (element, &at) in row.0.iter_mut().zip(reads) {
-            *element = plane.get(at as usize).copied().unwrap_or_default();
-        }
+/// `value` is as [`arrange`](super::arrange::arrange) leaves it.
+pub(super) fn conv(
+    graph: &Graph,
+    value: Value,
+    conv: &Conv,
+    chain: Chain,
+    cache: &mut PackedWeights,
+) -> Kernel {
+    let node = graph.node(value);
+    let weights = graph.constant(node.operands[1]).expect("the convolution is direct");
+    let (&[outputs, depth, ref window @ ..], rank) = (weights.shape(), node.ty.rank()) else {
+        unreachable!("weights have two axes of channels");
+    };
+    let steps = strides(&graph.ty(node.operands[0]).shape);
+    let spatial = || conv.axes.iter().zip(&steps[1..]);
+    let moves = [steps[0]].into_iter().chain(spatial().map(|(axis, step)| axis.stride * step));
+    let starts = positions(&node.ty.shape[..rank - 1], moves);
+    let taps = positions(window, spatial().map(|(axis, step)| axis.dilation * step));
+
+    let (values, count): (&[f32], _) = (bytemuck::cast_slice(weights.bytes()), taps.len());
+    if depth == 1 && conv.groups == outputs {
+        let panels = packed(count, outputs, |tap, channel| values[channel * count + tap]);
+        let left = Left { starts, pieces: taps, piece_len: 1 };
+        return Product { left, right: Right::Depthwise(panels), columns: outputs }.kernel(chain);
     }
+    let each = outputs / conv.groups;
+    let pack = || -> Arc<[_]> {
+        let group = |values: &[f32]| {
+            packed(count * depth, each, |k, column| {
+                values[(column * depth + k % depth) * count + k / depth]
+            })
+        };
+        values.chunks(each * depth * count).flat_map(group).collect()
+    };
+    let panels = cache.entry((weights.clone(), conv.groups)).or_insert_with(pack).clone();
+    // Neighbouring taps of an ungrouped convolution read one stretch of memory.
+    let are_joined = conv.groups == 1 && conv.axes[rank - 3].dilation == 1;
+    let joined = if are_joined { window[rank - 3] } else { 1 };
+    let pieces = taps.into_iter().step_by(joined).collect();
+    let left = Left { starts, pieces, piece_len: depth * joined };
+    Product { left, right: Right::Constant { panels, groups: conv.groups }, columns: outputs }
+        .kernel(chain)
+}
+
+/// Where each element of `shape` lies, given the step along each axis.
+pub(super) fn positions(shape: &[usize], steps: impl Iterator<Item = usize>) -> Vec<u32> {
+    let layout =
+        Layout { shape: shape.into(), start: 0, steps: steps.map(|s| s as isize).collect() };
+    let rows = list_rows(shape, [&layout]).into_iter();
+    rows.flat_map(|[row]| (0..row.len).map(move |i| row.at(i) as u32)).collect()
 }

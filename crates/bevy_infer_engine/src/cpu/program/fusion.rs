@@ -1,98 +1,81 @@
-//! Finds the nodes that need no kernel: reshapes, and the bias and activation of a matrix product.
+//! Finds the nodes that need no kernel of their own: reshapes, and those inside a chain.
 
 use std::collections::HashMap;
 
-use super::{matrix::Epilogue, vector::Activation};
-use crate::{
-    DType, Graph, Tensor, Value,
-    graph::{Binary, Op},
-};
+use super::{chain::arguments, conv::is_direct};
+use crate::{DType, Graph, Value, cpu::sources, graph::Op};
+
+/// A longer chain's registers would not stay in the nearest cache.
+const LONGEST_CHAIN: usize = 12;
 
 pub(super) struct Fusion {
     /// For each value, the one whose memory holds it.
     pub homes: Vec<Value>,
-    pub epilogues: HashMap<Value, Epilogue>,
+    /// By the value that they give.
+    pub groups: HashMap<Value, Group>,
+}
+
+/// Nodes of one length, of which only the last is read from outside.
+#[derive(Default)]
+pub(super) struct Group {
+    pub product: Option<Value>,
+    /// The element-wise nodes, in order.
+    pub steps: Vec<Value>,
+    /// What the kernel reads: the product's operands, and then those of the steps.
+    pub sources: Vec<Value>,
 }
 
 impl Fusion {
     pub fn new(graph: &Graph) -> Self {
-        let readers = Readers::new(graph);
-        let mut fusion = Self { homes: graph.values().collect(), epilogues: HashMap::new() };
-        for value in graph.values() {
-            let node = graph.node(value);
-            if node.op == Op::Reshape {
-                fusion.homes[value.0] = fusion.homes[node.operands[0].0];
-            } else if node.op == Op::MatMul && node.ty.dtype == DType::F32 {
-                let bias = readers.bias(value);
-                let sum = bias.map(|(sum, _)| sum);
-                let activation = readers.activation(sum.unwrap_or(value));
-                let activated = activation.map_or(&[][..], |(nodes, _)| nodes);
-                sum.iter().chain(activated).for_each(|fused| fusion.homes[fused.0] = value);
-                let epilogue = Epilogue::new(bias.map(|b| b.1), activation.map(|a| a.1));
-                fusion.epilogues.insert(value, epilogue);
+        let mut homes: Vec<Value> = graph.values().collect();
+        for value in graph.values().filter(|&value| graph.node(value).op == Op::Reshape) {
+            homes[value.0] = homes[graph.node(value).operands[0].0];
+        }
+        // For each value, the chain whose steps are all that read it, if there is one.
+        let mut readers: Vec<Option<Option<Value>>> = vec![None; homes.len()];
+        graph.outputs().iter().for_each(|port| readers[homes[port.value.0].0] = Some(None));
+        let mut groups: HashMap<Value, Group> = HashMap::new();
+        for value in graph.values().rev() {
+            let Some(reader) = readers[value.0] else { continue };
+            let (node, arguments) = (graph.node(value), arguments(graph, value));
+            let is_product = match node.op {
+                Op::MatMul => node.ty.dtype == DType::F32,
+                Op::Conv(_) => is_direct(graph, &node.operands),
+                _ => false,
+            };
+            let takes_it = |last: &Value| {
+                let Group { product, steps, .. } = &groups[last];
+                let has_room =
+                    if is_product { product.is_none() } else { steps.len() < LONGEST_CHAIN };
+                has_room && graph.ty(*last).len() == node.ty.len()
+            };
+            let last = reader.filter(takes_it).unwrap_or(value);
+            if is_product {
+                groups.entry(last).or_default().product = Some(value);
+            } else if arguments.is_some() {
+                groups.entry(last).or_default().steps.insert(0, value);
+            }
+            let chain = arguments.is_some().then_some(last);
+            for source in arguments.as_deref().unwrap_or(sources(graph, value)) {
+                let reader = &mut readers[homes[source.0].0];
+                *reader = Some(chain.filter(|_| reader.is_none_or(|other| other == chain)));
             }
         }
-        fusion
-    }
-}
-
-/// The nodes that read each value, through any reshapes. An output counts as its own reader.
-struct Readers<'a> {
-    graph: &'a Graph,
-    readers: Vec<Vec<Value>>,
-}
-
-impl<'a> Readers<'a> {
-    fn new(graph: &'a Graph) -> Self {
-        let mut readers = vec![Vec::new(); graph.values().len()];
-        let source = |mut value: Value| {
-            while graph.node(value).op == Op::Reshape {
-                value = graph.node(value).operands[0];
+        for Group { product, steps, sources } in groups.values_mut() {
+            sources.extend(product.iter().flat_map(|&product| &graph.node(product).operands));
+            for argument in steps.iter().filter_map(|&step| arguments(graph, step)).flatten() {
+                let home = homes[argument.0];
+                if *product != Some(home) && !steps.contains(&home) && !sources.contains(&argument)
+                {
+                    sources.push(argument);
+                }
             }
-            value
-        };
-        for value in graph.values().filter(|&value| source(value) == value) {
-            graph.node(value).operands.iter().for_each(|&x| readers[source(x).0].push(value));
         }
-        for output in graph.outputs().iter().map(|port| source(port.value)) {
-            readers[output.0].push(output);
-        }
-        Self { graph, readers }
+        Self { homes, groups }
     }
 
-    /// The only reader of `value`, if it joins it by `op` with a constant that adds no elements.
-    fn with_constant(&self, value: Value, op: Binary) -> Option<(Value, &'a Tensor)> {
-        let [reader] = self.readers[value.0][..] else { return None };
-        let node = self.graph.node(reader);
-        let constant = node.operands.iter().find_map(|&x| self.graph.constant(x))?;
-        let fits = reader != value && node.ty.len() == self.graph.ty(value).len();
-        (fits && node.op == Op::Binary(op)).then_some((reader, constant))
-    }
-
-    fn bias(&self, product: Value) -> Option<(Value, &'a Tensor)> {
-        let columns = self.graph.ty(product).shape.last();
-        self.with_constant(product, Binary::Add)
-            .filter(|(_, bias)| bias.shape().last() == columns && Some(&bias.ty().len()) == columns)
-    }
-
-    /// The activation that is all that reads `value`, and its nodes.
-    fn activation(&self, value: Value) -> Option<(&[Value], Activation)> {
-        let readers = &self.readers[value.0][..];
-        let op = |value| &self.graph.node(value).op;
-        let is_zero = |(_, x): (_, &Tensor)| x.ty().len() == 1 && x.to_vec::<f32>() == [0.0];
-        let activation = match *readers {
-            _ if self.with_constant(value, Binary::Max).is_some_and(is_zero) => Activation::Relu,
-            [only] if only != value => Activation::of(op(only))?,
-            [gate, product]
-                if Activation::of(op(gate)) == Some(Activation::Sigmoid)
-                    && *op(product) == Op::Binary(Binary::Mul)
-                    && self.readers[gate.0] == [product]
-                    && self.graph.ty(product).len() == self.graph.ty(value).len() =>
-            {
-                Activation::Swish
-            }
-            _ => return None,
-        };
-        Some((readers, activation))
+    /// The values whose tensors the kernel of `value` reads.
+    pub fn sources<'a>(&'a self, graph: &'a Graph, value: Value) -> &'a [Value] {
+        self.groups.get(&value).map_or_else(|| sources(graph, value), |group| &group.sources)
     }
 }

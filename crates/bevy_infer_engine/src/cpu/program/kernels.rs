@@ -1,11 +1,13 @@
 //! Chooses each node's kernel. Those here apply the evaluator's arithmetic to planned memory.
 
 use super::{
+    chain::Chain,
     conv::conv,
-    matrix::{Epilogue, PackedWeights, matmul},
+    fusion::Fusion,
+    matrix::{PackedWeights, matmul},
     memory::{Kernel, kernel, narrow, produce},
-    movement::{broadcast_rows, rearrange, select},
-    vector::{self, Activation},
+    movement::{broadcast_rows, rearrange, select, view},
+    pooling,
 };
 use crate::{
     DType, Graph, Result, Value,
@@ -22,52 +24,69 @@ use crate::{
 /// Beyond this many elements, a table of what to read costs more than it saves.
 pub(super) const MOST_TABULATED: usize = 1 << 22;
 
-/// Every `f32` matrix product has an `epilogue`.
 pub(super) fn choose(
     graph: &Graph,
     value: Value,
-    epilogue: Option<Epilogue>,
+    fusion: &Fusion,
     weights: &mut PackedWeights,
 ) -> Result<Kernel> {
-    if let Some(epilogue) = epilogue {
-        return Ok(matmul(graph, value, epilogue, weights));
+    if let Some(group) = fusion.groups.get(&value) {
+        let chain = Chain::new(graph, group, &fusion.homes);
+        return Ok(match group.product {
+            None => chain.kernel(),
+            Some(product) => match &graph.node(product).op {
+                Op::Conv(geometry) => conv(graph, product, geometry, chain, weights),
+                _ => matmul(graph, product, chain, weights),
+            },
+        });
     }
     let node = graph.node(value);
     let to = node.ty.dtype;
     let from = node.operands.first().map_or(to, |&x| graph.ty(x).dtype);
-    let is_small = |x: &Value| graph.ty(*x).len() <= MOST_TABULATED;
+    let is_small =
+        node.operands.iter().chain([&value]).all(|&x| graph.ty(x).len() <= MOST_TABULATED);
     Ok(match node.op {
-        ref op if let (DType::F32, Some(activation)) = (from, Activation::of(op)) => {
-            activation.kernel()
-        }
         Op::Unary(op) if from != DType::Bool => with_number!(from, T => unary::<T>(op, to)),
         Op::Unary(_) => kernel(|operands, result, _| {
             result.iter_mut().zip(operands.raw::<u8>(0)).for_each(|(result, x)| *result = x ^ 1);
         }),
-        Op::Binary(op) if from == DType::F32 && vector::has_binary(op) => {
-            vector::binary(op, broadcast_rows(graph, node))
+        Op::Binary(op)
+            if from == DType::U32
+                && let Some(kernel) = hashing(op, graph, node) =>
+        {
+            kernel
         }
         Op::Binary(op) => with_number!(from, T => binary::<T>(op, broadcast_rows(graph, node), to)),
         Op::Select => select(graph, node),
+        Op::Cast if to == DType::F32 => kernel(|operands, result, _| {
+            operands.convert::<f32>(0, bytemuck::cast_slice_mut(result));
+        }),
         Op::Cast => with_number!(from, T => kernel(move |operands, result, [spare, ..]| {
             narrow(operands.widened::<T>(0, spare), to, result);
         })),
-        Op::View(_) | Op::Pad { .. } | Op::Concat { .. }
-            if is_small(&value) && node.operands.iter().all(is_small) =>
+        Op::View(ref coordinates)
+            if let source = &graph.ty(node.operands[0]).shape
+                && let Some(layout) = Layout::of_view(source, &node.ty.shape, coordinates) =>
         {
+            view(to, &layout)
+        }
+        Op::View(_) | Op::Pad { .. } | Op::Concat { .. } if is_small => rearrange(graph, value)?,
+        Op::Gather { .. } if is_small && graph.constant(node.operands[1]).is_some() => {
             rearrange(graph, value)?
         }
         Op::Reduce { kind, ref axes } => {
             let dense = || Layout::dense(&graph.ty(node.operands[0]).shape);
             let layout = reduced_view(graph, node).map_or_else(dense, |(_, layout)| layout);
-            with_number!(from, T => reduce::<T>(kind, Groups::new(&layout, axes, &node.ty), to))
+            match Groups::new(&layout, axes, &node.ty) {
+                groups if pooling::fits(kind, from, &groups) => {
+                    pooling::reduce(kind, from, &groups)
+                }
+                groups => with_number!(from, T => reduce::<T>(kind, groups, to)),
+            }
         }
         Op::Scan { axis, combine } => {
             let lanes = lanes(&node.ty.shape, axis).collect();
             with_number!(from, T => scan::<<T as Number>::Wide>(combine, lanes, to))
-        }
-        Op::Conv(ref geometry) if from == DType::F32 => {
-            conv(graph, value, geometry).unwrap_or_else(|| evaluated(node.clone()))
         }
         _ => evaluated(node.clone()),
     })
@@ -102,6 +121,33 @@ fn binary<T: Number>(op: Binary, rows: Vec<[Row; 2]>, dtype: DType) -> Kernel {
                 }
             }
         });
+    })
+}
+
+/// The functions of words that random numbers are made of, which are not worth widening.
+fn hashing(op: Binary, graph: &Graph, node: &Node) -> Option<Kernel> {
+    fn each(rows: Vec<[Row; 2]>, f: impl Fn(u32, u32) -> u32 + Send + Sync + 'static) -> Kernel {
+        kernel(move |operands, result, _| {
+            let (x, y) = (operands.raw::<u32>(0), operands.raw::<u32>(1));
+            let results = bytemuck::cast_slice_mut(result).chunks_mut(rows[0][0].len);
+            for ([a, b], result) in rows.iter().zip(results) {
+                let (x, y, result) = (&x[a.start..], &y[b.start..], result.iter_mut());
+                match (a.step, b.step) {
+                    (0, 1) => result.zip(y).for_each(|(z, &y)| *z = f(x[0], y)),
+                    (1, 1) => result.zip(x.iter().zip(y)).for_each(|(z, (&x, &y))| *z = f(x, y)),
+                    (1, _) => result.zip(x).for_each(|(z, &x)| *z = f(x, y[0])),
+                    _ => result.for_each(|z| *z = f(x[0], y[0])),
+                }
+            }
+        })
+    }
+    let rows = || broadcast_rows(graph, node);
+    Some(match op {
+        Binary::Add => each(rows(), u32::wrapping_add),
+        Binary::Mul => each(rows(), u32::wrapping_mul),
+        Binary::Xor => each(rows(), |x, y| x ^ y),
+        Binary::ShiftRight => each(rows(), u32::unbounded_shr),
+        _ => return None,
     })
 }
 

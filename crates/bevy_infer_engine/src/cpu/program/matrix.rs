@@ -1,186 +1,142 @@
 //! Matrix products of `f32`. Each element is one chain of multiply-adds in the order of `k`, so its
 //! bits do not depend on the tile that it falls in.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{Level, dispatch};
 
 use super::{
+    chain::Chain,
+    conv::positions,
     memory::{Kernel, LANES, Lanes, kernel},
-    vector::Activation,
+    tiles::Block,
 };
-use crate::{
-    Graph, Tensor, Value,
-    cpu::{
-        number::Product,
-        walk::{Layout, list_rows},
-    },
-};
+use crate::{Graph, Tensor, Value, cpu::walk::Layout};
 
-/// Constant right-hand matrices, as [`pack`] lays them out.
-#[derive(Default)]
-pub(super) struct PackedWeights(HashMap<Tensor, Arc<[Lanes]>>);
+/// Sums are made, and handed to the chain, about this many at a time, so that they stay in cache.
+const BLOCK_LEN: usize = 4096;
+/// The height of every tile divides it.
+const BLOCK_ROWS: usize = 72;
+/// More weights than this do not stay in the cache, so a block is taller and fetches them less often.
+const CACHED_WEIGHTS: usize = 1 << 16;
 
-/// What is done to a product's sums before they leave the kernel.
-#[derive(Default)]
-pub(super) struct Epilogue {
-    /// One for each panel, or none.
-    bias: Vec<Lanes>,
-    activation: Option<Activation>,
+/// Constant right-hand matrices, by their tensor and number of groups, as [`pack`] lays them out.
+pub(super) type PackedWeights = HashMap<(Tensor, usize), Arc<[Lanes]>>;
+
+/// Where the rows of the left-hand matrix lie in the first operand: each is in `pieces`, which are
+/// that far from its start.
+pub(super) struct Left {
+    pub starts: Vec<u32>,
+    pub pieces: Vec<u32>,
+    pub piece_len: usize,
 }
 
-impl Epilogue {
-    pub fn new(bias: Option<&Tensor>, activation: Option<Activation>) -> Self {
-        let bias = bias.map_or(Vec::new(), |bias| packed(bias, 1, bias.ty().len()));
-        Self { bias, activation }
-    }
+pub(super) enum Right {
+    /// Each group has its share of the columns, and reads the stretch after the group before.
+    Constant { panels: Arc<[Lanes]>, groups: usize },
+    /// Each column reads the element after that of the column before.
+    Depthwise(Vec<Lanes>),
+    /// Where the second operand has a matrix for each equal share of the rows.
+    Computed(Vec<u32>),
+}
+
+pub(super) struct Product {
+    pub left: Left,
+    pub right: Right,
+    pub columns: usize,
 }
 
 pub(super) fn matmul(
     graph: &Graph,
     value: Value,
-    epilogue: Epilogue,
-    weights: &mut PackedWeights,
+    chain: Chain,
+    cache: &mut PackedWeights,
 ) -> Kernel {
     let node = graph.node(value);
     let [a, b] = [0, 1].map(|i| &graph.ty(node.operands[i]).shape[..]);
-    let batch_rank = node.ty.rank() - 2;
-    let (m, k, n) = (a[batch_rank], b[batch_rank], b[batch_rank + 1]);
-    let level = Level::new();
-
-    if let Some(b) = graph.constant(node.operands[1]).filter(|b| b.ty().len() == k * n) {
-        let b = weights.0.entry(b.clone()).or_insert_with(|| packed(b, k, n).into()).clone();
-        let product = Product { m: node.ty.len() / n, k, n, c_stride: n };
-        return kernel(move |operands, result, _| {
-            let c = bytemuck::cast_slice_mut(result);
-            multiply(level, product, operands.raw(0), &b, &epilogue, c);
-        });
-    }
-    let product = Product { m, k, n, c_stride: n };
-    let layouts = [a, b, &node.ty.shape].map(Layout::dense);
-    let matrices = list_rows(&node.ty.shape[..batch_rank], layouts.each_ref());
-    kernel(move |operands, result, [spare, ..]| {
-        let (panels, result) =
-            (spare.room(n.div_ceil(LANES) * k), bytemuck::cast_slice_mut(result));
-        for [a, b, c] in &matrices {
-            for i in 0..a.len {
-                pack(&operands.raw(1)[b.at(i)..], k, n, panels);
-                let (a, c) = (&operands.raw(0)[a.at(i)..], &mut result[c.at(i)..][..m * n]);
-                multiply(level, product, a, panels, &epilogue, c);
-            }
+    let rank = node.ty.rank();
+    let (k, n) = (b[rank - 2], b[rank - 1]);
+    let starts = |of: &[usize], axes: usize| {
+        let steps = Layout::dense(of).steps.into_iter().map(|step| step as usize);
+        positions(&node.ty.shape[..axes], steps.take(axes))
+    };
+    let right = match graph.constant(node.operands[1]).filter(|b| b.ty().len() == k * n) {
+        Some(b) => {
+            let values: &[f32] = bytemuck::cast_slice(b.bytes());
+            let pack = || packed(k, n, |row, column| values[row * n + column]).into();
+            // No convolution has 0 groups, so none shares the entry.
+            let panels = cache.entry((b.clone(), 0)).or_insert_with(pack).clone();
+            Right::Constant { panels, groups: 1 }
         }
-    })
+        None => Right::Computed(starts(b, rank - 2)),
+    };
+    let left = Left { starts: starts(a, rank - 1), pieces: vec![0], piece_len: k };
+    Product { left, right, columns: n }.kernel(chain)
 }
 
-fn packed(matrix: &Tensor, k: usize, n: usize) -> Vec<Lanes> {
+impl Product {
+    /// A kernel whose first two operands are those of the product, and whose result is that of
+    /// `chain` on the sums.
+    pub fn kernel(self, chain: Chain) -> Kernel {
+        let Self { left, right, columns } = self;
+        let (level, k) = (Level::new(), left.pieces.len() * left.piece_len);
+        let least = if k * columns > CACHED_WEIGHTS { 4 * BLOCK_ROWS } else { BLOCK_ROWS };
+        let height = (BLOCK_LEN / columns).max(least).next_multiple_of(BLOCK_ROWS);
+        let share = match &right {
+            Right::Computed(matrices) => left.starts.len() / matrices.len(),
+            _ => left.starts.len(),
+        };
+        kernel(move |operands, result, [sums, spare, registers]| {
+            let result: &mut [f32] = bytemuck::cast_slice_mut(result);
+            let sums = sums.room(height.min(share) * columns + LANES);
+            let (mut run, mut done) = (chain.start(operands, registers), 0);
+            for (matrix, starts) in left.starts.chunks(share).enumerate() {
+                let (panels, groups): (&[Lanes], _) = match &right {
+                    Right::Constant { panels, groups } => (panels, *groups),
+                    Right::Depthwise(panels) => (panels, 1),
+                    Right::Computed(matrices) => {
+                        let values = &operands.raw::<f32>(1)[matrices[matrix] as usize..];
+                        let panels = spare.room(columns.div_ceil(LANES) * k);
+                        pack(k, columns, |row, column| values[row * columns + column], panels);
+                        (panels, 1)
+                    }
+                };
+                for starts in starts.chunks(height) {
+                    for (group, panels) in panels.chunks(panels.len() / groups).enumerate() {
+                        let block = Block {
+                            data: &operands.padded(0)[group * left.piece_len..],
+                            starts,
+                            pieces: &left.pieces,
+                            piece_len: left.piece_len,
+                            panels,
+                            columns: columns / groups,
+                            stride: columns,
+                            is_depthwise: matches!(right, Right::Depthwise(_)),
+                        };
+                        let sums = &mut sums[group * block.columns..];
+                        dispatch!(level, simd => block.multiply(simd, sums));
+                    }
+                    let len = starts.len() * columns;
+                    run.apply(done, &sums[..len], &mut result[done..][..len]);
+                    done += len;
+                }
+            }
+        })
+    }
+}
+
+pub(super) fn packed(k: usize, n: usize, element: impl Fn(usize, usize) -> f32) -> Vec<Lanes> {
     let mut panels = vec![Lanes::default(); n.div_ceil(LANES) * k];
-    pack(bytemuck::cast_slice(matrix.bytes()), k, n, &mut panels);
+    pack(k, n, element, &mut panels);
     panels
 }
 
 /// Lays a `k` by `n` matrix out as panels, each a vector wide and `k` long.
-fn pack(matrix: &[f32], k: usize, n: usize, panels: &mut [Lanes]) {
-    for (i, row) in matrix.chunks(n).take(k).enumerate() {
-        for (panel, columns) in row.chunks(LANES).enumerate() {
-            panels[panel * k + i] = Lanes::default();
-            panels[panel * k + i].0[..columns.len()].copy_from_slice(columns);
+fn pack(k: usize, n: usize, element: impl Fn(usize, usize) -> f32, panels: &mut [Lanes]) {
+    for (first, panel) in (0..n).step_by(LANES).zip(panels.chunks_mut(k)) {
+        for (row, lanes) in panel.iter_mut().enumerate() {
+            *lanes = Lanes::default();
+            lanes.0.iter_mut().zip(first..n).for_each(|(x, column)| *x = element(row, column));
         }
     }
-}
-
-/// `c = a × b`, where `b` is packed. An activation applies to all of `c`.
-pub(super) fn multiply(
-    level: Level,
-    product: Product,
-    a: &[f32],
-    b: &[Lanes],
-    epilogue: &Epilogue,
-    c: &mut [f32],
-) {
-    let matrices = Matrices { product, a, b, bias: &epilogue.bias };
-    dispatch!(level, simd => matrices.multiply(simd, c));
-    if let Some(activation) = epilogue.activation {
-        activation.apply(level, c);
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Matrices<'a> {
-    product: Product,
-    a: &'a [f32],
-    b: &'a [Lanes],
-    bias: &'a [Lanes],
-}
-
-impl Matrices<'_> {
-    /// Takes the largest tiles whose sums stay in registers.
-    #[inline(always)]
-    fn multiply<S: Simd>(self, simd: S, c: &mut [f32]) {
-        let (m, panels) = (self.product.m, self.product.n.div_ceil(LANES));
-        let (tall, wide) = (m - m % 4, panels - panels % 4);
-        if S::f32s::LEN == LANES {
-            self.tiles::<S, 4, 4>(simd, 0..tall, 0..wide, c);
-            self.tiles::<S, 4, 1>(simd, 0..tall, wide..panels, c);
-        } else {
-            self.tiles::<S, 4, 1>(simd, 0..tall, 0..panels, c);
-        }
-        self.tiles::<S, 1, 4>(simd, tall..m, 0..wide, c);
-        self.tiles::<S, 1, 1>(simd, tall..m, wide..panels, c);
-    }
-
-    #[inline(always)]
-    fn tiles<S: Simd, const ROWS: usize, const PANELS: usize>(
-        self,
-        simd: S,
-        rows: Range<usize>,
-        panels: Range<usize>,
-        c: &mut [f32],
-    ) {
-        let Product { k, n, c_stride, .. } = self.product;
-        for panel in panels.step_by(PANELS) {
-            let b = &self.b[panel * k..][..PANELS * k];
-            for row in rows.clone().step_by(ROWS) {
-                let sums = tile::<S, ROWS, PANELS>(simd, k, &self.a[row * k..][..ROWS * k], b);
-                for (row, sums) in (row..).zip(sums) {
-                    for (panel, mut sum) in (panel..).zip(sums) {
-                        if let Some(bias) = self.bias.get(panel) {
-                            sum += f32x16::load_array_ref(simd, &bias.0);
-                        }
-                        let c = &mut c[row * c_stride..][panel * LANES..n];
-                        match c.first_chunk_mut() {
-                            Some(whole) => sum.store_array(whole),
-                            None => c.copy_from_slice(&sum.to_array()[..c.len()]),
-                        }
-                    }
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
-    simd: S,
-    k: usize,
-    a: &[f32],
-    b: &[Lanes],
-) -> [[f32x16<S>; PANELS]; ROWS] {
-    let (mut rows, mut panels) = ([&a[..k]; ROWS], [&b[..k]; PANELS]);
-    for row in 0..ROWS {
-        rows[row] = &a[row * k..][..k];
-    }
-    for panel in 0..PANELS {
-        panels[panel] = &b[panel * k..][..k];
-    }
-    let mut sums = [[f32x16::splat(simd, 0.0); PANELS]; ROWS];
-    for i in 0..k {
-        for row in 0..ROWS {
-            let x = f32x16::splat(simd, rows[row][i]);
-            for panel in 0..PANELS {
-                let weights = f32x16::load_array(simd, panels[panel][i].0);
-                sums[row][panel] = x.mul_add(weights, sums[row][panel]);
-            }
-        }
-    }
-    sums
 }

@@ -21,8 +21,13 @@ pub(super) struct Lanes(pub [f32; LANES]);
 pub(super) struct Buffer(Vec<Lanes>);
 
 impl Buffer {
+    /// It has a vector to spare, for kernels that read whole ones.
     pub fn new(bytes: usize) -> Self {
-        Self(vec![Lanes::default(); bytes.div_ceil(size_of::<Lanes>())])
+        Self(vec![Lanes::default(); bytes.div_ceil(size_of::<Lanes>()) + 1])
+    }
+
+    pub fn floats(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.0)
     }
 
     /// The first `len` elements. The buffer grows if it has fewer.
@@ -89,6 +94,14 @@ impl<'a> Operands<'a> {
         bytemuck::cast_slice(self.places[index].bytes(self.buffers))
     }
 
+    /// An operand's floats. Unless it is a constant, at least a vector's worth of others follow.
+    pub fn padded(self, index: usize) -> &'a [f32] {
+        match self.places[index].store {
+            Store::Constant(_) => self.raw(index),
+            Store::Buffer { index, .. } => self.buffers[index].floats(),
+        }
+    }
+
     /// An operand's elements as `T`, converted into `spare` if they are of another type.
     pub fn widened<T: Number>(self, index: usize, spare: &'a mut Buffer) -> &'a [T] {
         let ty = &self.places[index].ty;
@@ -96,11 +109,15 @@ impl<'a> Operands<'a> {
             return self.raw(index);
         }
         let wide = spare.room::<T>(ty.len());
-        with_element!(ty.dtype, Own => {
-            let own: &[Own] = bytemuck::checked::cast_slice(self.raw::<u8>(index));
-            wide.iter_mut().zip(own).for_each(|(wide, own)| *wide = own.cast());
-        });
+        self.convert(index, wide);
         wide
+    }
+
+    pub fn convert<T: Number>(self, index: usize, target: &mut [T]) {
+        with_element!(self.places[index].ty.dtype, Own => {
+            let own: &[Own] = bytemuck::checked::cast_slice(self.raw::<u8>(index));
+            target.iter_mut().zip(own).for_each(|(target, own)| *target = own.cast());
+        });
     }
 }
 

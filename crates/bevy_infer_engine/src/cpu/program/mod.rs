@@ -1,5 +1,7 @@
 //! A graph prepared for many runs on the CPU.
 
+mod arrange;
+mod chain;
 mod conv;
 mod fusion;
 mod kernels;
@@ -7,6 +9,8 @@ mod matrix;
 mod memory;
 mod movement;
 mod plan;
+mod pooling;
+mod tiles;
 mod vector;
 
 use std::sync::Arc;
@@ -23,8 +27,8 @@ use crate::{
 /// A graph with its buffers planned and its weights packed, which runs on the calling thread.
 ///
 /// An element's bits do not depend on how many rows are computed beside it. After the first run,
-/// [`execute`](Self::execute) allocates only for gathers, scatters, sorts, products that are not
-/// `f32`, and tensors of millions of elements. A clone has its own buffers and shares the rest.
+/// [`execute`](Self::execute) allocates only for computed indices, sorts, products of integers
+/// or `f64`, convolutions with computed weights, and tensors of millions of elements. A clone has its own buffers and shares the rest.
 #[derive(Clone)]
 pub struct Program {
     plan: Arc<Plan>,
@@ -45,8 +49,8 @@ impl Program {
     }
 
     fn sharing(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
-        let plan = Plan::new(graph, weights)?;
-        graph.limits().check_plan(plan.buffer_bytes.iter().map(|&bytes| bytes as u64).sum())?;
+        let arranged = arrange::arrange(graph)?;
+        let plan = Plan::new(arranged.as_ref().unwrap_or(graph), *graph.limits(), weights)?;
         let buffers = plan.buffer_bytes.iter().map(|&bytes| Buffer::new(bytes)).collect();
         Ok(Self { plan: Arc::new(plan), buffers, scratch: Scratch::default() })
     }

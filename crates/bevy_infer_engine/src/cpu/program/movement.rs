@@ -9,7 +9,7 @@ use crate::{
         evaluate_node,
         walk::{Layout, Row, list_rows},
     },
-    graph::Node,
+    graph::{Node, Op},
 };
 
 /// Calls a function with the unsigned type that is as wide as a `DType`.
@@ -24,11 +24,85 @@ macro_rules! by_size {
     };
 }
 
-/// A view, a padding or a concatenation. The evaluator runs it once on the elements' own addresses,
-/// which tells the rows to copy.
+/// Across rows, a copy takes this many at a time, so that they stay in the cache.
+const BAND: usize = 128;
+/// A shorter row is not worth a loop of its own.
+const SHORT_ROW: usize = 8;
+
+/// Copies the elements of a [`Layout`] into row-major order.
+pub(super) struct Strided {
+    /// The first of the rows.
+    row: Row,
+    /// Where the rows start, in bands of evenly spaced ones.
+    starts: Vec<Row>,
+}
+
+impl Strided {
+    pub fn new(layout: &Layout) -> Self {
+        // The last axes form a row for as long as each carries on from the next.
+        let (mut row, mut rank) = (Row::dense(0, 1), layout.shape.len());
+        for (&extent, &step) in layout.shape.iter().zip(&layout.steps).rev() {
+            if row.len == 1 {
+                row.step = step;
+            } else if extent > 1 && step != row.step * row.len as isize {
+                break;
+            }
+            (row.len, rank) = (row.len * extent, rank - 1);
+        }
+        Self { row, starts: list_rows(&layout.shape[..rank], [layout]).into_flattened() }
+    }
+
+    pub fn run<T: Pod>(&self, source: &[T], target: &mut [T]) {
+        let len = self.row.len;
+        for (starts, target) in self.starts.iter().zip(target.chunks_mut(self.starts[0].len * len))
+        {
+            if len >= SHORT_ROW && starts.step.abs() != 1 || len > starts.len {
+                for (index, target) in target.chunks_mut(len).enumerate() {
+                    copy_row(source, Row { start: starts.at(index), ..self.row }, target);
+                }
+                continue;
+            }
+            for (first, target) in (0..).step_by(BAND).zip(target.chunks_mut(BAND * len)) {
+                for column in 0..len {
+                    let down = Row {
+                        start: Row { start: starts.at(first), ..self.row }.at(column),
+                        ..*starts
+                    };
+                    for (index, target) in target.chunks_exact_mut(len).enumerate() {
+                        target[column] = source[down.at(index)];
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_row<T: Pod>(source: &[T], row: Row, target: &mut [T]) {
+    match row.step {
+        0 => target.fill(source[row.start]),
+        1 => target.copy_from_slice(&source[row.start..][..row.len]),
+        _ => target.iter_mut().enumerate().for_each(|(i, x)| *x = source[row.at(i)]),
+    }
+}
+
+pub(super) fn view(dtype: DType, layout: &Layout) -> Kernel {
+    fn strided<T: Pod>(copy: Strided) -> Kernel {
+        kernel(move |operands, result, _| {
+            copy.run(operands.raw::<T>(0), bytemuck::cast_slice_mut(result))
+        })
+    }
+    by_size!(dtype, strided(Strided::new(layout)))
+}
+
+/// A view, a padding, a concatenation or a gather at constant indices. The evaluator runs it once on
+/// the elements' own addresses, which tells the rows to copy.
 pub(super) fn rearrange(graph: &Graph, value: Value) -> Result<Kernel> {
     let node = graph.node(value);
     let addresses = node.operands.iter().enumerate().map(|(operand, &x)| {
+        if let (Op::Gather { .. }, 1, Some(indices)) = (&node.op, operand, graph.constant(x)) {
+            return Ok(indices.clone());
+        }
         let first = (operand as u64) << 32;
         Tensor::new(&*graph.ty(x).shape, (first..first + graph.ty(x).len() as u64).collect())
     });
@@ -53,11 +127,7 @@ fn copy<T: Pod>(rows: Vec<(usize, Row)>) -> Kernel {
     kernel(move |operands, result, _| {
         let (result, mut done) = (bytemuck::cast_slice_mut::<_, T>(result), 0);
         for &(operand, row) in &rows {
-            let (source, target) = (operands.raw::<T>(operand), &mut result[done..][..row.len]);
-            match row.step {
-                1 => target.copy_from_slice(&source[row.start..][..row.len]),
-                _ => target.iter_mut().enumerate().for_each(|(i, x)| *x = source[row.at(i)]),
-            }
+            copy_row(operands.raw(operand), row, &mut result[done..][..row.len]);
             done += row.len;
         }
     })

@@ -6,7 +6,7 @@ use super::{
     matrix::PackedWeights,
     memory::{Kernel, Place, Store},
 };
-use crate::{Graph, Result, TensorType, Value, cpu::sources, graph::Op};
+use crate::{Graph, Limits, Result, TensorType, Value, graph::Op};
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -32,14 +32,15 @@ pub(super) struct Input {
 }
 
 impl Plan {
-    pub fn new(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
-        let Fusion { homes, mut epilogues } = Fusion::new(graph);
+    pub fn new(graph: &Graph, limits: Limits, weights: &mut PackedWeights) -> Result<Self> {
+        let fusion = Fusion::new(graph);
+        let homes = &fusion.homes;
         let home = |value: Value| homes[value.0].0;
         let mut uses = vec![0usize; homes.len()];
         graph.inputs().iter().chain(graph.outputs()).for_each(|port| uses[home(port.value)] += 1);
         for value in graph.values().rev() {
             if uses[value.0] > 0 {
-                sources(graph, value).iter().for_each(|&source| uses[home(source)] += 1);
+                fusion.sources(graph, value).iter().for_each(|&source| uses[home(source)] += 1);
             }
         }
 
@@ -65,10 +66,12 @@ impl Plan {
                     uses[value.0] += 1;
                 }
                 _ => {
-                    let sources = sources(graph, value);
+                    let sources = fusion.sources(graph, value);
                     buffers[value.0] = plan.buffer(bytes(value), &mut free);
+                    // Before the kernel, whose tables grow with its tensors.
+                    limits.check_plan(plan.bytes())?;
                     plan.steps.push(Step {
-                        kernel: kernels::choose(graph, value, epilogues.remove(&value), weights)?,
+                        kernel: kernels::choose(graph, value, &fusion, weights)?,
                         operands: sources.iter().map(|&source| place(&buffers, source)).collect(),
                         buffer: buffers[value.0],
                         bytes: bytes(value),
@@ -89,7 +92,12 @@ impl Plan {
             buffer: buffers[port.value.0],
         }));
         plan.outputs.extend(graph.outputs().iter().map(|port| place(&buffers, port.value)));
+        limits.check_plan(plan.bytes())?;
         Ok(plan)
+    }
+
+    fn bytes(&self) -> u64 {
+        self.buffer_bytes.iter().map(|&bytes| bytes as u64).sum()
     }
 
     /// The free buffer that is nearest in size, or else a new one.

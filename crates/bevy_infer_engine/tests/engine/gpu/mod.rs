@@ -12,5 +12,6 @@ mod random_graphs;
 mod support;
 
 pub use limits::gpu_with_bindings_of;
-pub use random_graphs::random_graph;
+pub use products::{random_convolution, random_matrix_product};
+pub use random_graphs::{random_graph, random_steps};
 pub use support::{BASELINE, Case, Expected, FULL, configurations, labels, seeds};

@@ -17,50 +17,53 @@ fn check_with_some_tiling(expected: &Expected, seed: u64) {
 
 #[test]
 fn convolutions_match_the_cpu() {
-    for seed in seeds(80) {
-        let mut case = Case::new(seed);
-        let rng = &mut case.rng;
-        let groups = rng.choice([1, 1, 1, 1, 2, 3, 8]).unwrap();
-        let [inputs, outputs] = [0; 2].map(|_| match groups {
-            1 => rng.choice([1, 3, 4, 5, 16, 24, 37]).unwrap(),
-            _ => rng.choice([1, 1, 2, 4, 8]).unwrap(),
-        });
-        let rank = rng.choice([1, 2, 2, 2, 2, 3]).unwrap();
-        let (mut data, mut kernel) =
-            (vec![rng.usize(1..3), groups * inputs], vec![groups * outputs, inputs]);
-        let mut axes = Vec::new();
-        for _ in 0..rank {
-            let taps = rng.usize(1..if rank == 3 { 4 } else { 6 });
-            let [stride, dilation, spread] =
-                [0; 3].map(|_| rng.choice([1, 1, 1, 1, 2, 2, 3]).unwrap());
-            let [pad_before, pad_after] = [0; 2].map(|_| rng.isize(-1..4));
-            axes.push(ConvAxis { stride, dilation, spread, pad_before, pad_after });
-            data.push(taps * dilation + 2 + rng.usize(..if rank == 3 { 3 } else { 24 }));
-            kernel.push(taps);
-        }
-        let x = case.input(&data);
-        let weights = if seed % 9 == 0 { case.input(&kernel) } else { case.constant(&kernel, 0.3) };
-        let y = case.b.conv(x, weights, Conv { axes, groups }).unwrap();
-        check_with_some_tiling(&case.finish(&[y]), seed);
+    seeds(80).for_each(|seed| check_with_some_tiling(&random_convolution(seed), seed));
+}
+
+pub fn random_convolution(seed: u64) -> Expected {
+    let mut case = Case::new(seed);
+    let rng = &mut case.rng;
+    let groups = rng.choice([1, 1, 1, 1, 2, 3, 8]).unwrap();
+    let [inputs, outputs] = [0; 2].map(|_| match groups {
+        1 => rng.choice([1, 3, 4, 5, 16, 24, 37]).unwrap(),
+        _ => rng.choice([1, 1, 2, 4, 8]).unwrap(),
+    });
+    let rank = rng.choice([1, 2, 2, 2, 2, 3]).unwrap();
+    let (mut data, mut kernel) =
+        (vec![rng.usize(1..3), groups * inputs], vec![groups * outputs, inputs]);
+    let mut axes = Vec::new();
+    for _ in 0..rank {
+        let taps = rng.usize(1..if rank == 3 { 4 } else { 6 });
+        let [stride, dilation, spread] = [0; 3].map(|_| rng.choice([1, 1, 1, 1, 2, 2, 3]).unwrap());
+        let [pad_before, pad_after] = [0; 2].map(|_| rng.isize(-1..4));
+        axes.push(ConvAxis { stride, dilation, spread, pad_before, pad_after });
+        data.push(taps * dilation + 2 + rng.usize(..if rank == 3 { 3 } else { 24 }));
+        kernel.push(taps);
     }
+    let x = case.input(&data);
+    let weights = if seed % 9 == 0 { case.input(&kernel) } else { case.constant(&kernel, 0.3) };
+    let y = case.b.conv(x, weights, Conv { axes, groups }).unwrap();
+    case.finish(&[y])
 }
 
 #[test]
 fn matrix_products_match_the_cpu() {
-    for seed in seeds(40) {
-        let mut case = Case::new(seed);
-        let rng = &mut case.rng;
-        let [m, k, n] = [0; 3].map(|_| rng.choice([1, 2, 7, 16, 33, 130]).unwrap());
-        let batch: Vec<usize> = (0..rng.usize(..3)).map(|_| rng.usize(1..4)).collect();
-        let [left, right] = [[m, k], [k, n]].map(|matrix| {
-            let own = batch.iter().map(|&extent| if rng.bool() { extent } else { 1 });
-            own.chain(matrix).collect::<Vec<_>>()
-        });
-        let a = case.input(&left);
-        let b = if case.rng.bool() { case.input(&right) } else { case.constant(&right, 1.0) };
-        let y = case.b.matmul(a, b).unwrap();
-        check_with_some_tiling(&case.finish(&[y]), seed);
-    }
+    seeds(40).for_each(|seed| check_with_some_tiling(&random_matrix_product(seed), seed));
+}
+
+pub fn random_matrix_product(seed: u64) -> Expected {
+    let mut case = Case::new(seed);
+    let rng = &mut case.rng;
+    let [m, k, n] = [0; 3].map(|_| rng.choice([1, 2, 7, 16, 33, 130]).unwrap());
+    let batch: Vec<usize> = (0..rng.usize(..3)).map(|_| rng.usize(1..4)).collect();
+    let [left, right] = [[m, k], [k, n]].map(|matrix| {
+        let own = batch.iter().map(|&extent| if rng.bool() { extent } else { 1 });
+        own.chain(matrix).collect::<Vec<_>>()
+    });
+    let a = case.input(&left);
+    let b = if case.rng.bool() { case.input(&right) } else { case.constant(&right, 1.0) };
+    let y = case.b.matmul(a, b).unwrap();
+    case.finish(&[y])
 }
 
 #[test]

@@ -44,7 +44,13 @@ pub fn random_graph(seed: u64, extents: &[usize]) -> Expected {
     while shape.iter().product::<usize>() >= MOST_ELEMENTS {
         shape.pop();
     }
-    let mut values = vec![case.input(&shape)];
+    let first = case.input(&shape);
+    random_steps(case, first)
+}
+
+/// Finishes a graph with some random steps from `first`.
+pub fn random_steps(mut case: Case, first: Value) -> Expected {
+    let mut values = vec![first];
     let length = case.rng.usize(3..14);
     while values.len() < length {
         let recent = &values[values.len().saturating_sub(2)..];
