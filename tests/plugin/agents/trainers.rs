@@ -9,6 +9,22 @@ fn assert_close(got: &[f32], expected: &[f32]) {
     assert!(close && got.len() == expected.len(), "{got:?} is not {expected:?}");
 }
 
+fn assert_batches_without_more_dispatches(arena: &mut Arena, model: &Model) {
+    while arena.world().resource::<Inference>().tier().is_none() {
+        arena.tick();
+    }
+    let gpu = arena.world().resource::<Inference>().gpu().unwrap().unwrap();
+    let extent = |dim: &engine::Dim| match *dim {
+        engine::Dim::Fixed(extent) => extent,
+        engine::Dim::Free(_) => panic!("the export has a free axis"),
+    };
+    let shape: Vec<_> = model.inputs()[0].dims.iter().flatten().map(extent).collect();
+    let argument = engine::Argument::Type(engine::TensorType::new(DType::F32, shape));
+    let one = model.lower(&[argument], Some(&[&model.outputs()[0].name])).unwrap();
+    let dispatches = |graph| gpu.compile(graph, &default()).unwrap().dispatch_count();
+    assert_eq!(dispatches(&one.batched(1000).unwrap()), dispatches(&one));
+}
+
 #[test]
 fn stable_baselines_exports_serve_a_thousand_agents() {
     #[derive(serde::Deserialize)]
@@ -25,6 +41,9 @@ fn stable_baselines_exports_serve_a_thousand_agents() {
             let model = Model::from_file(path.with_extension("onnx")).unwrap();
             assert_eq!(model.inputs()[0].dims.as_ref().unwrap()[0], engine::Dim::Fixed(1));
             assert!(model.operator_counts().contains_key("Reshape"));
+            if device == Device::Gpu {
+                assert_batches_without_more_dispatches(&mut arena, &model);
+            }
             let reference = fs::read(path.with_extension("json")).unwrap();
             let reference: Reference = serde_json::from_slice(&reference).unwrap();
             let normalization = [("input".into(), reference.normalization)].into();
@@ -184,4 +203,30 @@ fn real_policies_draw_from_their_distributions() {
             }
         }
     }
+}
+
+#[test]
+fn settings_come_from_a_meta_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let meta = r#"(
+        meta_format_version: "1.0",
+        asset: Load(
+            loader: "bevy_infer::OnnxLoader",
+            settings: (policy: (
+                actions: [Clamped(1, -1.0, 1.0), Logits(2)],
+                normalization: {"x": (mean: [0.5, 0.0, 0.0], variance: [64.0, 1.0, 1.0])},
+            )),
+        ),
+    )"#;
+    fs::write(folder.path().join("policy.onnx"), crate::models::double().bytes()).unwrap();
+    fs::write(folder.path().join("policy.onnx.meta"), meta).unwrap();
+    let mut app = App::new();
+    let assets = AssetPlugin { file_path: folder.path().to_str().unwrap().into(), ..default() };
+    app.add_plugins((MinimalPlugins, assets, InferPlugin::default()));
+    let agent = Agent::new(app.world().load_asset("policy.onnx"));
+    let mut arena = Arena { app, device: Device::Auto };
+    let agent = arena.spawn(&agent, 0, &[2.5, 1.0, 3.0]);
+    arena.settle(&[agent]);
+    assert_eq!(arena.action(agent).continuous(), [0.5]);
+    assert_eq!(arena.action(agent).discrete(), [1]);
 }
