@@ -1,14 +1,15 @@
 //! What game code usually wants of a tensor.
 
 use crate::{InferError, Tensor, error::Result};
-use bevy::math::{Vec2, Vec3, Vec4};
+use bevy::math::{Quat, Vec2, Vec3, Vec4};
 use bevy_infer_engine::Error;
 
-/// A glam vector that is a row of `f32`s.
+/// A row of `f32`s: a glam vector, or a type of your own that holds nothing else.
 pub trait Vector: bytemuck::Pod {}
 impl Vector for Vec2 {}
 impl Vector for Vec3 {}
 impl Vector for Vec4 {}
+impl Vector for Quat {}
 
 /// Conversions and readings of a [`Tensor`]. Each works on its rows: the runs along its last axis.
 /// In rankings a NaN is below every number.

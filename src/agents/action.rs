@@ -38,14 +38,15 @@ impl Action {
     }
 
     /// `floats` holds the bytes of that many `continuous` actions, and then of the discrete ones.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, floats: &[[u8; 4]], continuous: usize, tick: u64) {
         if self.words.len() != floats.len() {
-            self.words.resize(floats.len(), 0);
+            self.words = floats.iter().map(|_| 0).collect();
         }
-        for (index, (word, &bytes)) in self.words.iter_mut().zip(floats).enumerate() {
-            let value = f32::from_ne_bytes(bytes);
-            *word = if index < continuous { value.to_bits() } else { value as u32 };
+        let words = &mut self.words[..];
+        bytemuck::cast_slice_mut(words).copy_from_slice(floats);
+        if continuous < floats.len() {
+            words[continuous..].iter_mut().for_each(|word| *word = f32::from_bits(*word) as u32);
         }
         (self.continuous, self.tick) = (continuous, tick);
     }

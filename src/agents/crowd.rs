@@ -1,6 +1,6 @@
 //! The agents that share a policy: the life of its program, and the rounds that are on their way.
 
-use super::{Agent, Choice, policy::Policy};
+use super::{Agent, Choice, policy::Policy, rows};
 use crate::{
     Device, InferError, NeuralModel,
     batch::{Answers, Backend, Questions, Runner},
@@ -11,7 +11,6 @@ use bevy::{
     prelude::*,
     tasks::{AsyncComputeTaskPool, Task, futures::check_ready},
 };
-use std::ops::Range;
 
 /// With this many rounds unanswered, agents skip decisions, so that a slow GPU does not fall ever
 /// further behind.
@@ -32,10 +31,12 @@ impl Key {
     }
 }
 
+// With a tag of its own, which is quicker to read for each agent than a niche.
+#[repr(u8)]
 pub(super) enum Stage {
     Waiting,
-    Building(Task<Result<Running>>),
-    Ready(Running),
+    Building(Task<Result<Box<Running>>>),
+    Ready(Box<Running>),
     Failed(InferError),
 }
 
@@ -62,11 +63,22 @@ pub(super) struct Running {
     pub room: usize,
     /// The number of this tick's round.
     pub round: usize,
-    /// The rounds whose answers are there for their agents to take.
-    pub arrived: Range<usize>,
-    /// By slot, the tick that asked, and the answers.
-    pub ticks: [u64; SLOTS],
-    answers: [Answers; SLOTS],
+    /// The rounds before this one have been answered.
+    answered: usize,
+    /// By slot, the tick that asked.
+    ticks: [u64; SLOTS],
+    /// The first `arrived` of them are there for their agents to take.
+    arrivals: [Arrival; SLOTS],
+    arrived: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Arrival {
+    pub slot: usize,
+    pub tick: u64,
+    pub answers: Answers,
+    /// Whether every row is known to be good.
+    pub is_sound: bool,
 }
 
 impl Crowd {
@@ -111,7 +123,7 @@ impl Crowd {
             Stage::Waiting if backend.knows(self.key.device) => {
                 let (model, backend, key, due) =
                     (model.clone(), backend.clone(), self.key, self.due);
-                let build = async move { Running::new(&model, &backend, key, due) };
+                let build = async move { Running::new(&model, &backend, key, due).map(Box::new) };
                 self.stage = Stage::Building(AsyncComputeTaskPool::get().spawn(build));
             }
             Stage::Building(task) => {
@@ -130,7 +142,7 @@ impl Crowd {
     /// Runs this tick's round. Gives whether its answers are there already.
     pub fn end_tick(&mut self, tick: u64) -> bool {
         let Stage::Ready(running) = &mut self.stage else { return false };
-        running.arrived.start = running.arrived.end;
+        running.arrived = 0;
         if running.questions.len > 0 {
             running.runner.submit(&running.questions);
             running.questions.clear();
@@ -140,7 +152,7 @@ impl Crowd {
         if !running.runner.is_on_gpu() {
             running.receive();
         }
-        !running.arrived.is_empty()
+        running.arrived > 0
     }
 }
 
@@ -154,23 +166,30 @@ impl Running {
             questions: Questions::new(1),
             room: 0,
             round: 0,
-            arrived: 0..0,
+            answered: 0,
+            arrived: 0,
             ticks: default(),
-            answers: default(),
+            arrivals: default(),
         })
     }
 
-    /// The answers of a round that has arrived.
+    /// Oldest first.
     #[inline]
-    pub fn answers(&self, round: usize) -> &Answers {
-        // By order of arrival, so that the first, which is the usual one, stays in the cache.
-        &self.answers[round - self.arrived.start]
+    pub fn arrivals(&self) -> &[Arrival] {
+        &self.arrivals[..self.arrived]
     }
 
     fn receive(&mut self) {
-        let arrivals = self.answers.iter_mut().map(|answers| self.runner.receive(answers));
-        let count = arrivals.take_while(|&has_arrived| has_arrived).count();
-        self.arrived = self.arrived.end..self.arrived.end + count;
-        self.room = if self.round - self.arrived.end < SLOTS { self.runner.room() } else { 0 };
+        self.arrived = 0;
+        for Arrival { slot, tick, answers, is_sound } in &mut self.arrivals {
+            if !self.runner.receive(answers) {
+                break;
+            }
+            *slot = self.answered % SLOTS;
+            (*tick, *is_sound) = (self.ticks[*slot], rows::are_sound(answers));
+            self.answered += 1;
+            self.arrived += 1;
+        }
+        self.room = if self.round - self.answered < SLOTS { self.runner.room() } else { 0 };
     }
 }

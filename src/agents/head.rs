@@ -86,7 +86,7 @@ pub(super) struct Head {
 impl Head {
     pub fn mask_len(&self) -> usize {
         let logits = self.parts.iter().filter(|part| matches!(part, ActionPart::Logits(_)));
-        logits.map(|part| part.len()).sum()
+        logits.map(|part| part.len()).fold(0, usize::saturating_add)
     }
 
     /// The continuous actions, then the discrete ones.
@@ -136,7 +136,7 @@ impl Head {
     /// The continuous actions and the branches of logits that the settings find in `output`.
     fn split(&self, b: &Builder, output: Option<Value>) -> Result<(Vec<Value>, Vec<Value>)> {
         let (mut continuous, mut logits) = (Vec::new(), Vec::new());
-        let described: usize = self.parts.iter().map(|part| part.len()).sum();
+        let described = self.parts.iter().map(|part| part.len()).fold(0, usize::saturating_add);
         let given = output.map_or(0, |output| b.ty(output).len());
         if described != 0 && described != given {
             return Err(Error::Input(format!(

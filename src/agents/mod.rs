@@ -12,6 +12,7 @@ mod observation;
 #[cfg(feature = "render")]
 mod pictures;
 mod policy;
+mod registry;
 mod rows;
 mod settings;
 
@@ -61,7 +62,7 @@ pub(crate) fn add_to(app: &mut App, schedule: InternedScheduleLabel) {
 /// ```
 #[derive(Component, Clone, Debug, Reflect)]
 #[reflect(Component)]
-#[require(Observation, Action, AgentState, AgentStatus, decide::Ticket)]
+#[require(Observation, Action, AgentState, AgentStatus, registry::Ticket)]
 pub struct Agent {
     /// The model that decides.
     pub policy: Handle<NeuralModel>,
@@ -81,7 +82,7 @@ impl Agent {
 
     /// Whether the period has the agent decide in `tick`. Others need not be observed.
     pub fn is_due(&self, state: &AgentState, tick: AgentTick) -> bool {
-        tick.0.wrapping_add(state.id.unwrap_or(0)).is_multiple_of(self.period.max(1).into())
+        registry::Rhythm::of(self, state).is_due(tick.0)
     }
 }
 

@@ -29,6 +29,7 @@ pub(super) struct Policy {
     pub observation_len: usize,
     pub mask_len: usize,
     pub memory_len: usize,
+    pub question_len: usize,
     pub answer_len: usize,
     pub layout: Layout,
 }
@@ -79,7 +80,7 @@ impl Policy {
         }
         let head = Head { parts: settings.actions.clone(), sampled };
         let mask_len = head.mask_len().max(total(|role| matches!(role, Role::Mask)));
-        let question_len = observation_len + mask_len + memory_len;
+        let question_len = mask_len.saturating_add(observation_len + memory_len);
 
         let findings = Arc::new(OnceLock::new());
         let found = findings.clone();
@@ -141,6 +142,7 @@ impl Policy {
             observation_len,
             mask_len,
             memory_len,
+            question_len,
             answer_len,
             layout,
         })

@@ -5,30 +5,28 @@ use super::{
     observation::{Kind, Reading},
     policy::{Policy, Sensor},
 };
-use crate::{InferError, error::Result, model::position};
+use crate::{InferError, batch::Answers, error::Result, model::position};
+use bevy::math::Vec4;
 
-const FLOAT: usize = size_of::<f32>();
+type Float = [u8; size_of::<f32>()];
 
 impl Policy {
-    /// Adds an agent's question to `rows`, with zeros for pictures. After an error, a part of it
-    /// may have been added.
-    #[inline]
-    pub fn ask(&self, observation: &Observation, memory: &[f32], rows: &mut Vec<u8>) -> Result<()> {
+    /// [`Self::ask`] for the commonest case, which is good values and nothing else. Gives whether
+    /// this is that case.
+    #[inline(always)]
+    pub fn ask_plainly(&self, observation: &Observation, rows: &mut Vec<u8>) -> bool {
         let joined = &observation.joined[..];
-        let is_plain = observation.details.is_none() && joined.len() == self.observation_len;
-        if is_plain && self.mask_len + self.memory_len == 0 && are_finite(joined) {
+        let is_plain = observation.details.is_none() && joined.len() == self.question_len;
+        let is_good = is_plain && self.observation_len == self.question_len && are_finite(joined);
+        if is_good {
             rows.extend_from_slice(bytemuck::cast_slice(joined));
-            return Ok(());
         }
-        self.ask_in_parts(observation, memory, rows)
+        is_good
     }
 
-    fn ask_in_parts(
-        &self,
-        observation: &Observation,
-        memory: &[f32],
-        rows: &mut Vec<u8>,
-    ) -> Result<()> {
+    /// Adds an agent's question to `rows`, with zeros for pictures. After an error, a part of it
+    /// may have been added.
+    pub fn ask(&self, observation: &Observation, memory: &[f32], rows: &mut Vec<u8>) -> Result<()> {
         self.add_sensors(observation, rows)?;
         self.add_mask(observation.details.as_ref().map_or(&[], |details| &details.mask), rows)?;
         let (expected, given) = (self.memory_len, memory.len());
@@ -82,23 +80,42 @@ impl Policy {
     }
 
     /// Sets an agent's action from its row, and gives its next memory.
-    #[inline]
+    #[inline(always)]
     pub fn answer<'a>(
         &self,
-        rows: &'a [u8],
+        answers: &'a Answers,
         row: usize,
         tick: u64,
         action: &mut Action,
-    ) -> Result<impl Iterator<Item = f32> + use<'a>> {
-        let row = &rows.as_chunks::<FLOAT>().0[row * self.answer_len..][..self.answer_len];
-        let float = |&bytes: &[u8; FLOAT]| f32::from_ne_bytes(bytes);
-        if let Some(value) = row.iter().map(float).find(|value| !value.is_finite()) {
-            return bad(format!("the policy's answer to this observation holds {value}"));
-        }
-        let (actions, memory) = row.split_at(self.answer_len - self.memory_len);
+    ) -> &'a [Float] {
+        let (actions, memory) = self.row(answers, row).split_at(self.answer_len - self.memory_len);
         action.set(actions, self.layout.continuous, tick);
-        Ok(memory.iter().map(float))
+        memory
     }
+
+    #[cold]
+    pub fn check_answer(&self, answers: &Answers, row: usize) -> Result<()> {
+        if let Some(error) = answers.failure(row) {
+            return Err(error.clone());
+        }
+        let mut values = self.row(answers, row).iter().copied().map(f32::from_ne_bytes);
+        match values.find(|value| !value.is_finite()) {
+            Some(value) => bad(format!("the policy's answer to this observation holds {value}")),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn row<'a>(&self, answers: &'a Answers, row: usize) -> &'a [Float] {
+        let start = row * self.answer_len;
+        &answers.outputs[0].as_chunks().0[start..start + self.answer_len]
+    }
+}
+
+/// Whether [`Policy::check_answer`] would pass every row.
+pub(super) fn are_sound(answers: &Answers) -> bool {
+    let floats = answers.outputs[0].as_chunks().0.iter().copied().map(f32::from_ne_bytes);
+    !answers.has_failures() && floats.fold(true, |all, value| all & value.is_finite())
 }
 
 impl Sensor {
@@ -127,14 +144,16 @@ fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Disp
         return bad(format!("value {at} of {what} is {}", values[at]));
     }
     rows.extend_from_slice(bytemuck::cast_slice(values));
-    rows.resize(rows.len() + (len - values.len()) * FLOAT, 0);
+    rows.resize(rows.len() + (len - values.len()) * size_of::<Float>(), 0);
     Ok(())
 }
 
-/// Looks at all values, with no branch, so that it is done in vectors.
-#[inline]
+/// Looks at four values at a time, which is one vector instruction on any processor.
+#[inline(always)]
 fn are_finite(values: &[f32]) -> bool {
-    values.iter().fold(true, |all, value| all & value.is_finite())
+    let (fours, rest) = values.as_chunks::<4>();
+    fours.iter().all(|&four| Vec4::from(four).is_finite_mask().all())
+        && rest.iter().all(|value| value.is_finite())
 }
 
 pub(super) fn bad<T>(why: String) -> Result<T> {

@@ -46,7 +46,8 @@ impl CpuRunner {
     fn run(&mut self, questions: &Questions) -> Result<()> {
         let (pool, work, len) = (ComputeTaskPool::get(), &*self.work, questions.len);
         let worthwhile = self.multiply_adds.saturating_mul(len) / LEAST_WORK_PER_THREAD;
-        let threads = pool.thread_num().min(worthwhile).max(1);
+        // The calling thread takes a share too.
+        let threads = worthwhile.clamp(1, pool.thread_num() + 1);
         let share = len.div_ceil(threads);
         if share >= len {
             return self.threads[0].run(work, questions, 0..len, &mut self.answers.outputs);

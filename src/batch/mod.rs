@@ -75,7 +75,10 @@ pub(crate) struct Answers {
 }
 
 impl Answers {
-    #[inline]
+    pub fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
     pub fn failure(&self, item: usize) -> Option<&InferError> {
         self.failures.iter().find(|(items, _)| items.contains(&item)).map(|(_, error)| error)
     }
