@@ -5,17 +5,17 @@
 
 #[expect(dead_code, reason = "it also serves the other examples")]
 mod common;
-#[path = "common/stage.rs"]
-mod stage;
+#[expect(dead_code, reason = "it also serves the other examples")]
+#[path = "common/screen.rs"]
+mod screen;
 
 use bevy::{
     camera::ScalingMode, ecs::schedule::ScheduleLabel, prelude::*, time::TimeUpdateStrategy,
 };
-use bevy_infer::{
-    Action, Agent, AgentStatus, AgentTick, Device, InferPlugin, InferSystems, Observation,
-};
+use bevy_infer::{Action, Agent, AgentStatus, Device, InferPlugin, InferSystems, Observation};
 use clap::Parser;
-use std::{f32::consts::PI, path::PathBuf, process::ExitCode, time::Duration};
+use screen::Screen;
+use std::{f32::consts::PI, process::ExitCode, time::Duration};
 
 // The physics that the policy was trained in.
 const STEP: f32 = 1.0 / 30.0;
@@ -33,9 +33,8 @@ struct Arguments {
     /// Decide on the GPU
     #[arg(long)]
     gpu: bool,
-    /// Render off screen for a moment and write the picture here
-    #[arg(long, value_name = "FILE")]
-    screenshot: Option<PathBuf>,
+    #[command(flatten)]
+    screen: Screen,
 }
 
 #[derive(Component)]
@@ -95,37 +94,37 @@ fn spawn(world: &mut World, count: u32, device: Device) {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(run(&Arguments::parse()))
+    common::exit_code(run(&Arguments::parse_from(screen::arguments())))
 }
 
 fn run(arguments: &Arguments) -> common::Result {
-    let (screenshot, step) = (arguments.screenshot.as_deref(), Duration::from_secs_f32(STEP));
-    let mut app = stage::app(screenshot.is_some());
+    let step = Duration::from_secs_f32(STEP);
+    let mut app = App::new();
+    app.add_plugins(arguments.screen.plugins());
     app.add_plugins(InferPlugin { agent_schedule: FixedUpdate.intern(), ..default() })
         .insert_resource(Time::<Fixed>::from_duration(step))
         .add_systems(FixedUpdate, (prowl, sense).chain().in_set(InferSystems::Observe))
         .add_systems(FixedUpdate, act.in_set(InferSystems::Act));
     let device = if arguments.gpu { Device::Gpu } else { Device::Auto };
     spawn(app.world_mut(), arguments.agents, device);
-    if screenshot.is_some() {
-        app.insert_resource(TimeUpdateStrategy::ManualDuration(step));
-    }
 
     let scaling_mode = ScalingMode::AutoMin { min_width: 2.3, min_height: 2.3 };
     let projection =
         OrthographicProjection { scaling_mode, ..OrthographicProjection::default_2d() };
-    let mut first_decision = None;
-    stage::run(&mut app, (Camera2d, Projection::from(projection)), screenshot, |world| {
-        let tick = world.resource::<AgentTick>().0;
-        match world.query::<&AgentStatus>().iter(world).next() {
-            Some(AgentStatus::Failed(error)) => Err(error.clone().into()),
-            Some(AgentStatus::Ready)
-                if tick > *first_decision.get_or_insert(tick) + SCREENSHOT_TICKS =>
-            {
-                report(world).map(|()| true)
+    let camera = app.world_mut().spawn((Camera2d, Projection::from(projection))).id();
+    arguments.screen.run(app, camera, |app, _| {
+        app.insert_resource(TimeUpdateStrategy::ManualDuration(step));
+        let mut decisions = 0;
+        while decisions < SCREENSHOT_TICKS {
+            common::frame(app)?;
+            let world = app.world_mut();
+            match world.query::<&AgentStatus>().iter(world).next() {
+                Some(AgentStatus::Failed(error)) => return Err(error.clone().into()),
+                Some(AgentStatus::Ready) => decisions += 1,
+                _ => {}
             }
-            _ => Ok(false),
         }
+        report(app.world_mut())
     })
 }
 

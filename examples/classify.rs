@@ -5,16 +5,15 @@
 
 #[expect(dead_code, reason = "it also serves the other examples")]
 mod common;
-#[path = "common/stage.rs"]
-mod stage;
+#[expect(dead_code, reason = "it also serves the other examples")]
+#[path = "common/screen.rs"]
+mod screen;
 
-use bevy::{
-    camera::RenderTarget, prelude::*, render::render_resource::TextureFormat,
-    time::TimeUpdateStrategy,
-};
+use bevy::{camera::RenderTarget, prelude::*, render::render_resource::TextureFormat};
 use bevy_infer::{InferPlugin, Inference, NeuralModel, Question, Request, TensorExt};
 use clap::Parser;
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use screen::Screen;
+use std::process::ExitCode;
 
 const SECONDS_PER_SHAPE: f32 = 2.0;
 const SCREENSHOT_ANSWERS: usize = 12;
@@ -22,9 +21,8 @@ const SCREENSHOT_ANSWERS: usize = 12;
 /// A network names the shape that turns on the screen.
 #[derive(Parser)]
 struct Arguments {
-    /// Render off screen for a moment and write the picture here
-    #[arg(long, value_name = "FILE")]
-    screenshot: Option<PathBuf>,
+    #[command(flatten)]
+    screen: Screen,
 }
 
 #[derive(Resource)]
@@ -87,21 +85,21 @@ fn spawn(world: &mut World) {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(run(&Arguments::parse()))
+    common::exit_code(run(&Arguments::parse_from(screen::arguments())))
 }
 
-fn run(Arguments { screenshot }: &Arguments) -> common::Result {
-    let mut app = stage::app(screenshot.is_some());
-    app.add_plugins(InferPlugin::default()).add_systems(Update, (turn, classify));
+fn run(Arguments { screen }: &Arguments) -> common::Result {
+    let mut app = App::new();
+    app.add_plugins((screen.plugins(), InferPlugin::default()))
+        .add_systems(Update, (turn, classify));
     spawn(app.world_mut());
-    if screenshot.is_some() {
-        app.insert_resource(TimeUpdateStrategy::ManualDuration(Duration::ZERO));
-    }
-    stage::run(&mut app, Camera2d, screenshot.as_deref(), |world| {
-        let is_done = world.resource::<Classifier>().answers >= SCREENSHOT_ANSWERS;
-        if is_done {
-            print!("{}", world.query::<&Text>().single(world)?.0);
+    let camera = app.world_mut().spawn((Camera2d, IsDefaultUiCamera)).id();
+    screen.run(app, camera, |app, _| {
+        while app.world().resource::<Classifier>().answers < SCREENSHOT_ANSWERS {
+            common::frame(app)?;
         }
-        Ok(is_done)
+        let world = app.world_mut();
+        print!("{}", world.query::<&Text>().single(world)?.0);
+        Ok(())
     })
 }

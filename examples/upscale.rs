@@ -30,7 +30,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { hdr, views, screen } = Arguments::parse();
+    let Arguments { hdr, views, screen } = Arguments::parse_from(screen::arguments());
     let mut app = App::new();
     app.add_plugins((screen.plugins(), InferPlugin::default(), scene::plugin))
         .add_systems(Update, (switch, describe).chain());

@@ -5,7 +5,6 @@ matrix tier are left out, since it is for Vulkan alone.
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -39,13 +38,9 @@ def naga(kernels: list[Path]) -> Complaints:
 
 def tint(kernels: list[Path]) -> Complaints:
     """Validates in Chromium, whose compiler is stricter than naga."""
-    from playwright.sync_api import sync_playwright
+    from chromium import chromium
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
-            args=["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"],
-        )
+    with chromium() as browser:
         page = browser.new_page()
         # WebGPU needs a secure context, which a blank page is not.
         page.goto(kernels[0].resolve().parent.as_uri())

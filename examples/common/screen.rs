@@ -5,7 +5,10 @@ use bevy::{
     app::PluginGroupBuilder, camera::RenderTarget, prelude::*,
     render::render_resource::TextureFormat, time::TimeUpdateStrategy,
 };
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 #[derive(clap::Args)]
 pub struct Screen {
@@ -15,6 +18,16 @@ pub struct Screen {
     /// Render off screen and write the picture here
     #[arg(long, value_name = "FILE")]
     pub screenshot: Option<PathBuf>,
+}
+
+/// The command line. In a browser it is the page's query, as in `?--style=wave&--split`.
+pub fn arguments() -> Vec<OsString> {
+    #[cfg(target_family = "wasm")]
+    if let Some(query) = web_sys::window().and_then(|window| window.location().search().ok()) {
+        let words = query.split(['?', '&']).filter(|word| !word.is_empty());
+        return [env!("CARGO_CRATE_NAME")].into_iter().chain(words).map(Into::into).collect();
+    }
+    std::env::args_os().collect()
 }
 
 fn parse_size(text: &str) -> Result<UVec2, &'static str> {

@@ -54,7 +54,7 @@ struct Arguments {
 struct Caption;
 
 fn main() -> ExitCode {
-    common::exit_code(run(&Arguments::parse()))
+    common::exit_code(run(&Arguments::parse_from(screen::arguments())))
 }
 
 fn run(Arguments { settings, screen }: &Arguments) -> common::Result {

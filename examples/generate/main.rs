@@ -46,7 +46,7 @@ fn latent_of(seed: u64) -> [f32; LATENT] {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(run(&Arguments::parse()))
+    common::exit_code(run(&Arguments::parse_from(screen::arguments())))
 }
 
 fn run(&Arguments { seed, ref screen }: &Arguments) -> common::Result {

@@ -47,7 +47,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    common::exit_code(run(&Arguments::parse()))
+    common::exit_code(run(&Arguments::parse_from(screen::arguments())))
 }
 
 fn run(arguments: &Arguments) -> common::Result {

@@ -9,7 +9,7 @@ use crate::{
 };
 use bevy::{
     prelude::*,
-    tasks::{AsyncComputeTaskPool, Task, futures::check_ready},
+    tasks::{Task, futures::check_ready},
 };
 
 /// With this many rounds unanswered, agents skip decisions, so that a slow GPU does not fall ever
@@ -121,10 +121,10 @@ impl Crowd {
         }
         match &mut self.stage {
             Stage::Waiting if backend.knows(self.key.device) => {
-                let (model, backend, key, due) =
-                    (model.clone(), backend.clone(), self.key, self.due);
-                let build = async move { Running::new(&model, &backend, key, due).map(Box::new) };
-                self.stage = Stage::Building(AsyncComputeTaskPool::get().spawn(build));
+                let (model, key, due) = (model.clone(), self.key, self.due);
+                let build =
+                    backend.spawn(move |on| Running::new(&model, on, key, due).map(Box::new));
+                self.stage = Stage::Building(build);
             }
             Stage::Building(task) => {
                 if let Some(built) = check_ready(task) {

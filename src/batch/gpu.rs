@@ -159,7 +159,7 @@ impl Runner for GpuRunner {
         let suits = |lane: &Lane| lane.capacity == capacity || lane.capacity == 2 * capacity;
         if items > 0 && self.building.is_none() && !self.lanes.iter().any(suits) {
             let (gpu, work) = (self.gpu.clone(), self.work.clone());
-            let build = async move { Lane::new(&gpu, &work, capacity) };
+            let build = async move { gpu.await_errors(|| Lane::new(&gpu, &work, capacity)).await? };
             self.building = Some((capacity, AsyncComputeTaskPool::get().spawn(build)));
         }
     }

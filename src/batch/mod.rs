@@ -8,7 +8,10 @@ mod gpu;
 pub(crate) mod links;
 
 use crate::{InferError, Precision, error::Result};
-use bevy::prelude::*;
+use bevy::{
+    prelude::*,
+    tasks::{AsyncComputeTaskPool, Task},
+};
 use bevy_infer_engine::{Error, Graph, Model, Value, graph::Op};
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, sync::Arc};
@@ -176,6 +179,21 @@ impl Backend {
     /// Whether [`Self::runner`] can tell yet what `device` means.
     pub fn knows(&self, device: Device) -> bool {
         device == Device::Cpu || self.has_started()
+    }
+
+    /// Runs `build` on a task, out of reach of the app's handler for the device's errors.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        build: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Task<Result<T>> {
+        let backend = self.clone();
+        AsyncComputeTaskPool::get().spawn(async move {
+            #[cfg(feature = "render")]
+            if let Some(Ok(gpu)) = &backend.gpu {
+                return gpu.await_errors(|| build(&backend)).await?;
+            }
+            build(&backend)
+        })
     }
 
     /// Blocks while a program for about that many `items` is built. `work` comes from `model`.

@@ -6,7 +6,7 @@ use crate::{
     batch::{Answers, Backend, Questions, Runner, Work},
     error::Result,
 };
-use bevy::tasks::{AsyncComputeTaskPool, Task, futures::check_ready};
+use bevy::tasks::{Task, futures::check_ready};
 use bevy_infer_engine::Error;
 use std::{collections::VecDeque, mem::take, sync::Arc};
 
@@ -92,9 +92,8 @@ impl Lane {
         let wanted = take(&mut self.wanted);
         match &mut self.stage {
             Stage::Planned if backend.knows(self.first.device) => {
-                let (first, backend) = (self.first.clone(), backend.clone());
-                let task = async move { build(&first, &backend, wanted) };
-                self.stage = Stage::Building(AsyncComputeTaskPool::get().spawn(task));
+                let first = self.first.clone();
+                self.stage = Stage::Building(backend.spawn(move |on| build(&first, on, wanted)));
             }
             Stage::Ready((_, runner)) => runner.expect(wanted),
             _ => {}

@@ -58,7 +58,7 @@ impl Compiler {
         }
         for kernel in &kernels {
             yield_now().await;
-            compile(kernel)?;
+            self.gpu.await_errors(|| compile(kernel)).await??;
         }
         Ok(())
     }

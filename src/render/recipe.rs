@@ -101,7 +101,8 @@ impl Recipe {
         let (has_statistics, graph) = (running.is_some(), running.unwrap_or(graph));
         let planned = compiler.gpu.plan(&graph, &options(reason.precision()))?;
         compiler.compile(std::slice::from_ref(&planned), COMPILED).await?;
-        let compiled = Compiled::new(&recipe.arguments(), &graph, planned.finish()?);
+        let program = compiler.gpu.await_errors(|| planned.finish()).await??;
+        let compiled = Compiled::new(&recipe.arguments(), &graph, program);
         let is_random = graph.values().any(|value| matches!(graph.node(value).op, Op::Seed));
         Ok(Built { recipe, compiled, output_pictures, reason, is_random, has_statistics })
     }

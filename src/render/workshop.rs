@@ -45,7 +45,7 @@ impl Workshop {
             let build = Build::start(compiler, |compiler| async move {
                 let built = recipe.build(&compiler, reason).await?;
                 let gpu = &compiler.gpu;
-                Ok(gpu.catch_errors(|| Pass::new(gpu, built, job, recipe))?)
+                Ok(gpu.await_errors(|| Pass::new(gpu, built, job, recipe)).await?)
             });
             self.building = Some((wanted.clone(), build));
         }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::{
     backend::{Backend, Settings},
     inputs::ModelAndShapes,
+    progress,
 };
 
 const ROUNDS: usize = 9;
@@ -72,24 +73,18 @@ impl Bench {
             timed(|| backend.compile(&graph))
         };
         // Compiling takes far longer than timing, so a batch of tilings does it side by side.
-        let compiled = self.tilings.chunks(TILINGS_AT_ONCE).flat_map(|ranks| {
-            std::thread::scope(|scope| {
-                let threads: Vec<_> =
-                    ranks.iter().map(|rank| scope.spawn(|| compile(rank))).collect();
-                threads
-                    .into_iter()
-                    .map(|thread| thread.join().expect("compiling does not panic"))
-                    .collect::<Vec<_>>()
-            })
-        });
+        let compiled = self
+            .tilings
+            .chunks(TILINGS_AT_ONCE)
+            .flat_map(|ranks| progress::during("compiling", || side_by_side(ranks, compile)));
         for (program, compile_ms) in compiled {
-            let mut report = match (program?, &backend.gpu) {
-                (Some(program), Some(gpu)) => Report {
+            let mut report = progress::during("timing", || match (program?, &backend.gpu) {
+                (Some(program), Some(gpu)) => Ok(Report {
                     device: backend.description.clone(),
                     ..on_gpu(gpu, &program, &inputs)?
-                },
-                _ => on_cpu(&graph, &inputs)?,
-            };
+                }),
+                _ => on_cpu(&graph, &inputs),
+            })?;
             report.compile_ms = lower_ms + compile_ms;
             if self.json {
                 println!("{}", serde_json::to_string(&report)?);
@@ -99,6 +94,13 @@ impl Bench {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn side_by_side<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+    })
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {

@@ -12,6 +12,7 @@ use bevy_infer_engine::{Error, Graph, Model, Tensor, graph::Op, onnx};
 
 use crate::{
     backend::{Backend, Settings},
+    progress,
     verdict::{Tolerance, check_close, check_type},
 };
 
@@ -42,8 +43,10 @@ impl Check {
         }
         let backend = settings.open()?;
         let (mut passed, mut failed, mut skipped, mut on_gpu) = (0, 0, 0, 0);
-        for case in cases {
-            let result = catch_unwind(AssertUnwindSafe(|| check_case(&backend, &case)));
+        let bar = progress::bar(cases.len());
+        for case in bar.wrap_iter(cases.iter()) {
+            bar.set_message(case.display().to_string());
+            let result = catch_unwind(AssertUnwindSafe(|| check_case(&backend, case)));
             match result.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
                 Ok(wholly_on_gpu) => {
                     passed += 1;
@@ -51,11 +54,11 @@ impl Check {
                 }
                 Err(error) if matches!(error.downcast_ref(), Some(Error::Unsupported(_))) => {
                     skipped += 1;
-                    println!("SKIP {}: {error:#}", case.display());
+                    bar.suspend(|| println!("SKIP {}: {error:#}", case.display()));
                 }
                 Err(error) => {
                     failed += 1;
-                    println!("FAIL {}: {error:#}", case.display());
+                    bar.suspend(|| println!("FAIL {}: {error:#}", case.display()));
                 }
             }
         }

@@ -8,6 +8,7 @@ use bevy_infer_engine::{Graph, Port, Tensor, Value, cpu, gpu::Precision};
 use crate::{
     backend::{Backend, Settings},
     inputs::ModelAndShapes,
+    progress,
     verdict::{Tolerance, check_close},
 };
 
@@ -31,7 +32,9 @@ impl Compare {
         } else {
             1e-3
         });
-        let fault_in = |graph: &Graph| departure(&backend, graph, &inputs, bound);
+        let fault_in = |graph: &Graph| {
+            progress::during("comparing", || departure(&backend, graph, &inputs, bound))
+        };
         let Some(mut fault) = fault_in(&graph)? else {
             println!("{} agrees with the CPU within {bound:e}", backend.description);
             return Ok(ExitCode::SUCCESS);

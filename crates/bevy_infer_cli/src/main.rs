@@ -8,6 +8,7 @@ mod files;
 mod images;
 mod inputs;
 mod inspect;
+mod progress;
 mod run;
 mod verdict;
 

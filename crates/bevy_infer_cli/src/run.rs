@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
 
-use crate::{backend::Settings, files::write_npy, images, inputs::ModelAndFiles};
+use crate::{backend::Settings, files::write_npy, images, inputs::ModelAndFiles, progress};
 
 /// Runs a model once, and writes its outputs as DIR/0.npy, DIR/1.npy and so on; pictures as .png too
 #[derive(clap::Args)]
@@ -26,7 +26,8 @@ impl Run {
         let inputs = self.given.tensors(&model, |_, input| {
             bail!("the model takes {input}: pass `--input {}=FILE`", input.name.escape_debug())
         })?;
-        let outcome = settings.open()?.run(&model, &inputs, self.seed)?;
+        let backend = settings.open()?;
+        let outcome = progress::during("running", || backend.run(&model, &inputs, self.seed))?;
         fs::create_dir_all(&self.out)
             .with_context(|| format!("cannot make {}", self.out.display()))?;
         for (index, (port, tensor)) in

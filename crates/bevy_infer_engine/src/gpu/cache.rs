@@ -40,6 +40,11 @@ impl Cache {
         lock(&self.pipelines).len()
     }
 
+    pub fn clear(&self) {
+        lock(&self.pipelines).clear();
+        lock(&self.constants).clear();
+    }
+
     pub fn has(&self, source: &str) -> bool {
         lock(&self.pipelines).contains_key(source)
     }

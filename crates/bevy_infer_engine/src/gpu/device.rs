@@ -14,6 +14,9 @@ use crate::{
     graph::{Conv, ConvAxis},
 };
 
+/// A browser's one thread must never wait.
+const IN_BROWSER: bool = cfg!(target_family = "wasm");
+
 /// Compiles graphs for one device. Clones share their pipelines and weights.
 #[derive(Clone)]
 pub struct Gpu {
@@ -28,7 +31,8 @@ pub struct Gpu {
 impl Gpu {
     /// Takes the best tier, up to `highest`, that the device has and computes correctly with.
     ///
-    /// This blocks while it tries the tier, so call it off the main thread.
+    /// This blocks while it tries the tier, so call it off the main thread. A browser has no
+    /// matrix tier, and is taken at its word.
     pub fn new(
         adapter: &wgpu::Adapter,
         device: wgpu::Device,
@@ -62,7 +66,7 @@ impl Gpu {
                     target: Arc::new(target),
                     tier_reason: reason.as_str().into(),
                 };
-                if tier > Tier::Baseline {
+                if tier > Tier::Baseline && !IN_BROWSER {
                     check(&gpu)
                         .map_err(|error| format!("the {tier} tier failed its check: {error}"))?;
                 }
@@ -118,8 +122,17 @@ impl Gpu {
 
     /// Runs `work`, which uses the device. A refused allocation or any other of wgpu's errors comes
     /// back from here, and does not reach the app's handler, which may quit.
+    ///
+    /// A browser reports errors later, so there they are left to an enclosing
+    /// [`await_errors`](Self::await_errors).
     pub fn catch_errors<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         catch_errors(&self.device, work)
+    }
+
+    /// As [`catch_errors`](Self::catch_errors), but in a browser too.
+    pub async fn await_errors<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        // By now, what the device refused has been cached as if it were sound.
+        scoped(&self.device, work).await.inspect_err(|_| self.cache.clear())
     }
 
     /// Compares a tuned convolution with the reference kernel, on numbers that f16 holds exactly.
@@ -169,15 +182,23 @@ impl Gpu {
 
 /// Runs `work` so that wgpu's errors come back here, and not to the app's handler, which may quit.
 pub(super) fn catch_errors<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
+    if IN_BROWSER { Ok(work()) } else { pollster::block_on(scoped(device, work)) }
+}
+
+async fn scoped<T>(device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
     use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-    let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
-    let result = work();
-    let errors: Vec<_> =
-        scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-    match errors.first() {
-        None => Ok(result),
-        Some(error) => Err(Error::Device(error.to_string())),
+    // All scopes end before any wait, or they would take in the errors of other work.
+    let (result, verdicts) = {
+        let filters = [Validation, Internal, OutOfMemory];
+        let [outer, middle, inner] = filters.map(|filter| device.push_error_scope(filter));
+        (work(), [inner.pop(), middle.pop(), outer.pop()])
+    };
+    for verdict in verdicts {
+        if let Some(error) = verdict.await {
+            return Err(Error::Device(error.to_string()));
+        }
     }
+    Ok(result)
 }
 
 #[cfg(test)]
