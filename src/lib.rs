@@ -41,29 +41,14 @@ mod settings;
 mod tensors;
 
 #[cfg(feature = "render")]
-mod bindings;
-#[cfg(feature = "render")]
-mod cadence;
-#[cfg(feature = "render")]
-mod diagnostics;
-#[cfg(feature = "render")]
-mod effect;
-#[cfg(feature = "render")]
-mod framing;
-#[cfg(feature = "render")]
-mod lut;
-#[cfg(feature = "render")]
-mod network;
+mod components;
 #[cfg(feature = "render")]
 mod picture;
 #[cfg(feature = "render")]
-mod precision;
-#[cfg(feature = "render")]
 mod render;
-#[cfg(feature = "render")]
-mod status;
-#[cfg(feature = "render")]
-mod warm_up;
+
+#[cfg(doctest)]
+mod manual;
 
 pub use agents::{
     Action, ActionPart, Agent, AgentState, AgentStatus, AgentTick, Choice, Normalization,
@@ -84,17 +69,7 @@ pub use outputs::Outputs;
 pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
 pub use tensors::{TensorExt, Vector};
 #[cfg(feature = "render")]
-pub use {
-    bindings::{Bindings, CameraTexture, Input, Output},
-    cadence::Cadence,
-    effect::{EffectStage, NeuralEffect, Smoothing},
-    framing::Framing,
-    lut::{ColorGrade, Lut},
-    network::{Bake, Baked, Network, Resolution, TensorToTexture, TextureToTensor},
-    precision::PrecisionReason,
-    status::{DispatchTimes, GpuTime, NetworkSettled, NetworkState, Progress, RunningProgram},
-    warm_up::{CompileThreads, WarmUp},
-};
+pub use {components::*, render::PrecisionReason};
 
 use bevy::{
     ecs::schedule::{InternedScheduleLabel, ScheduleLabel},
@@ -129,10 +104,7 @@ impl Plugin for InferPlugin {
         let loader = OnnxLoader::new(app, self.limits);
         app.init_asset::<NeuralModel>().register_asset_loader(loader);
         #[cfg(feature = "render")]
-        app.init_asset::<Lut>()
-            .register_asset_loader(lut::CubeLoader)
-            .add_systems(PreUpdate, diagnostics::record)
-            .add_plugins(render::plugin);
+        app.add_plugins(render::plugin);
         inference::add_to(app, self.highest_tier);
         agents::add_to(app, self.agent_schedule);
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 /// A model's settings, from its `.meta` file or from code. Any field may be left out.
 #[derive(Clone, Debug, Default, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 // Opaque because `Precision` belongs to the engine, which does not know Bevy.
 #[reflect(opaque, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +29,7 @@ pub struct ModelSettings {
 /// A colour `c` in 0..1 has the value `(low + c * (high - low) - mean) / deviation`. Fields left at
 /// `None` follow the model's `Image.*` metadata, or else the default that each one names.
 #[derive(Clone, Debug, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[serde(default, deny_unknown_fields)]
 pub struct PictureSettings {
     /// Channel order and count. Default: as many as the shape has, red first.
@@ -62,6 +64,7 @@ impl Default for PictureSettings {
 
 /// What a picture's channels hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum Channels {
     /// Luma, by the weights of BT.601.
     Gray,
@@ -96,6 +99,7 @@ impl Channels {
 
 /// The order of a picture's axes. The batch axis is optional.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum Layout {
     /// Channels, then rows, then columns, as in PyTorch.
     Nchw,
@@ -105,6 +109,7 @@ pub enum Layout {
 
 /// How a tensor's values relate to light.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum ColorSpace {
     /// Encoded as in a PNG or JPEG, and clamped to black and white.
     Srgb,

@@ -9,6 +9,7 @@ use std::fmt;
 /// a failed one.
 // Small and flat, since a crowd's cost is the memory that it touches.
 #[derive(Component, Clone, Default, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[reflect(opaque, Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Action {
     /// The bits of the continuous actions, then the discrete ones.

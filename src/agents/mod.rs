@@ -61,6 +61,7 @@ pub(crate) fn add_to(app: &mut App, schedule: InternedScheduleLabel) {
 ///     .run();
 /// ```
 #[derive(Component, Clone, Debug, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 #[require(Observation, Action, AgentState, AgentStatus, registry::Ticket)]
 pub struct Agent {
@@ -88,6 +89,7 @@ impl Agent {
 
 /// How an action comes from the policy's distribution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum Choice {
     /// The mean of continuous actions, and the likeliest of discrete ones.
     Best,
@@ -100,12 +102,14 @@ pub enum Choice {
 
 /// The number of the next tick. [`InferSystems::Decide`] adds one; set it back to roll back.
 #[derive(Resource, Clone, Copy, Debug, Default, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[reflect(Resource)]
 pub struct AgentTick(pub u64);
 
 /// All that an agent carries from one decision to the next. Changing it discards any answer that is
 /// still on the GPU.
 #[derive(Component, Clone, Debug, Default, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct AgentState {
     /// Decides the agent's noise and its phase in the period. If none is given, it is made from

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 /// Either [`set`](Self::set) all inputs at once, or give each by name.
 // Small and flat, since a crowd's cost is the memory that it touches.
 #[derive(Component, Clone, Debug, Default, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[reflect(opaque, Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     #[serde(with = "super::inline_list")]

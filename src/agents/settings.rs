@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 /// How [`Agent`](crate::Agent)s use a model. Files from ML-Agents need none of it.
 #[derive(Clone, Debug, Default, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[serde(default, deny_unknown_fields)]
 pub struct PolicySettings {
     /// What the numbers of a float action output are, in order. Without it they are all continuous
@@ -19,6 +20,7 @@ pub struct PolicySettings {
 
 /// Some consecutive numbers of a model's action output.
 #[derive(Clone, Copy, Debug, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum ActionPart {
     /// `(count, low, high)`: continuous actions that are clamped to the range.
     Clamped(usize, f32, f32),
@@ -42,6 +44,7 @@ impl ActionPart {
 
 /// Stable-Baselines3's `VecNormalize`: `(x - mean) / sqrt(variance + epsilon)`, clamped to ±`clip`.
 #[derive(Clone, Debug, PartialEq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 #[serde(default, deny_unknown_fields)]
 pub struct Normalization {
     /// One for each value of the input.

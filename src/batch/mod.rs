@@ -21,6 +21,7 @@ const MOST_WORK_ON_CPU: usize = 1 << 22;
 
 /// Where a model runs for an [`Agent`](crate::Agent) or a [`Question`](crate::Question).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Reflect, Serialize, Deserialize)]
+#[type_path = "bevy_infer"]
 pub enum Device {
     /// The CPU for a small model that takes no picture, and in an app with no renderer; else the
     /// GPU. It does not depend on how many are asking.

@@ -10,6 +10,7 @@ mod build;
 mod compiled;
 mod convert;
 mod costs;
+mod diagnostics;
 mod download;
 mod errands;
 mod frame;
@@ -17,6 +18,7 @@ mod job;
 mod order;
 mod pace;
 mod pass;
+mod precision;
 mod recipe;
 mod runner;
 mod surface;
@@ -24,9 +26,11 @@ mod timer;
 mod warm_up;
 mod workshop;
 
+pub use precision::PrecisionReason;
+
 use crate::{
-    Cadence, CompileThreads, EffectStage, GpuTime, InferError, InferSystems, Inference,
-    NetworkSettled, NetworkState, Outputs, Progress, RunningProgram, model::Models,
+    Cadence, CompileThreads, CubeLoader, EffectStage, GpuTime, InferError, InferSystems, Inference,
+    Lut, NetworkSettled, NetworkState, Outputs, Progress, RunningProgram, model::Models,
 };
 use assets::GpuAssets;
 use bevy::{
@@ -57,7 +61,10 @@ use runner::{Runner, Stage};
 use std::time::Duration;
 
 pub(crate) fn plugin(app: &mut App) {
-    app.init_resource::<CompileThreads>().add_systems(PreUpdate, announce);
+    app.init_asset::<Lut>()
+        .register_asset_loader(CubeLoader)
+        .init_resource::<CompileThreads>()
+        .add_systems(PreUpdate, (announce, diagnostics::record));
     if app.get_sub_app(RenderApp).is_none() {
         app.add_systems(PostUpdate, report_no_renderer);
         return;

@@ -1,11 +1,15 @@
 //! All that decides what a program is, and building one from it.
 
-use super::{build::Compiler, compiled::Compiled, job::refuse};
+use super::{
+    build::Compiler,
+    compiled::Compiled,
+    job::refuse,
+    precision::{PROBE_SIZE, Pattern, paint, probe},
+};
 use crate::{
     Channels, NeuralModel, Precision, PrecisionReason, Tensor,
     error::Result,
     picture::{ALIGNMENTS, Conventions, Picture},
-    precision::{PROBE_SIZE, Pattern, paint, probe},
 };
 use bevy_infer_engine::{Argument, Error, Graph, Port, TensorType, gpu::Options, graph::Op};
 

@@ -14,16 +14,15 @@ fn answers_reach_those_who_asked_while_the_crowd_changes() {
         let mut crowd: Vec<_> =
             (0..2).map(|id| (id, arena.spawn(&kinds[id], id, &[0.0; 3]))).collect();
         arena.settle(&[crowd[0].1, crowd[1].1]);
-        let (mut rng, mut next_id) = (fastrand::Rng::with_seed(0), 2);
+        let (mut rng, mut ids) = (fastrand::Rng::with_seed(0), 2..);
         for size in [5, 700, 690, 0, 0, 41, 41, 300, 1] {
             rng.shuffle(&mut crowd);
             for (_, leaver) in crowd.split_off(size.min(crowd.len() / 2)) {
                 arena.world_mut().despawn(leaver);
             }
             let stayers = crowd.len();
-            for id in next_id..next_id + size - stayers {
+            for id in ids.by_ref().take(size - stayers) {
                 crowd.push((id, arena.spawn(&kinds[id % 2], id, &[])));
-                next_id += 1;
             }
             let tick = arena.world().resource::<AgentTick>().0;
             for &(id, agent) in &crowd {

@@ -1,8 +1,6 @@
 //! Reductions of `f32`, several vectors of results at a time. Each lane does the evaluator's
 //! arithmetic in the evaluator's order.
 
-#![expect(clippy::needless_range_loop, reason = "these loops are unrolled over several arrays")]
-
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::{

@@ -85,7 +85,6 @@ fn mend(op: Unary, domain: RangeInclusive<f32>, arguments: &[f32], result: &mut 
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "these loops are unrolled over several arrays")]
 fn map<S: Simd, const N: usize>(
     simd: S,
     arguments: [&[f32]; 4],

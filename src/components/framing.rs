@@ -7,6 +7,7 @@ use bevy::{math::Affine2, prelude::*, render::storage::ShaderBuffer};
 /// Results that are drawn into a texture or a camera go back to where they came from, except
 /// those of regions. Where the model sees more than the picture, it sees black.
 #[derive(Clone, Debug, Default, PartialEq, Reflect)]
+#[type_path = "bevy_infer"]
 pub enum Framing {
     /// All of the picture fills the tensor, whatever their shapes.
     #[default]

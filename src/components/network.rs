@@ -9,6 +9,7 @@ use std::ops::Range;
 /// Connect it with [`TextureToTensor`], [`TensorToTexture`] and [`Bindings`](crate::Bindings) on
 /// the same entity. A network that reads what another one writes runs after it.
 #[derive(Component, Clone, Debug, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 #[require(NetworkState)]
 pub struct Network {
@@ -25,6 +26,7 @@ impl Network {
 
 /// Feeds a texture to a [`Network`]'s first input that is not bound by name.
 #[derive(Component, Clone, Debug, PartialEq, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct TextureToTensor {
     /// Any 2D image with `TEXTURE_BINDING` usage, a camera's render target included.
@@ -47,6 +49,7 @@ impl TextureToTensor {
 /// Draws a [`Network`]'s first output that is not bound by name into a texture, stretched to fit,
 /// and fills the texture's mip levels.
 #[derive(Component, Clone, Debug, PartialEq, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct TensorToTexture {
     /// A 2D image with `RENDER_ATTACHMENT` usage, as `Image::new_target_texture` makes.
@@ -72,6 +75,7 @@ impl TensorToTexture {
 /// `data`, so they can be read and saved like any other. Then this and the `Network` are removed,
 /// which frees the GPU memory, and [`Baked`] is triggered.
 #[derive(Component, Clone, Copy, Debug, Default, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct Bake;
 
@@ -84,6 +88,7 @@ pub struct Baked {
 
 /// The size at which a model sees a picture. A width or height that the model fixes overrides it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Reflect)]
+#[type_path = "bevy_infer"]
 pub enum Resolution {
     /// The picture's own size.
     #[default]

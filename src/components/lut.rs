@@ -15,6 +15,7 @@ const SIZES: std::ops::RangeInclusive<u32> = 2..=256;
 
 /// Grades every colour picture that the entity's network or effect makes.
 #[derive(Component, Clone, Debug, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct ColorGrade(pub Handle<Lut>);
 

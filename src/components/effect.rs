@@ -13,6 +13,7 @@ use std::time::Duration;
 /// that [`Bindings`](crate::Bindings) names. Until the model is ready the camera shows the plain
 /// scene; [`NetworkState`] says how far it is.
 #[derive(Component, Clone, Debug, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 #[require(NetworkState)]
 pub struct NeuralEffect {
@@ -63,6 +64,7 @@ impl NeuralEffect {
 /// [`ColorSpace::Linear`](crate::ColorSpace::Linear) sees it. Any other sees the picture clamped,
 /// and the excess is added to its result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Reflect)]
+#[type_path = "bevy_infer"]
 pub enum EffectStage {
     /// Right after a 3D camera's main pass, which renders at the effect's `resolution` for as long
     /// as the effect runs. The model makes the full-size frame.
@@ -76,6 +78,7 @@ pub enum EffectStage {
 
 /// Steadies the [`NeuralEffect`] or [`Network`](crate::Network) beside it over time.
 #[derive(Component, Clone, Copy, Debug, Default, PartialEq, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub struct Smoothing {
     /// Against shimmer, for effects: the share of the last frame's result to keep, below 1. It

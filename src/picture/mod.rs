@@ -1,57 +1,17 @@
 //! How pictures lie in a tensor, settled for one tensor of one size.
 
-use crate::{Channels, ColorSpace, DType, InferError, Layout, PictureSettings, error::Result};
-use bevy::math::{Affine2, UVec2, UVec4, Vec2, Vec4};
+mod axes;
+mod conventions;
+
+pub(crate) use conventions::{Conventions, channels};
+
+use crate::{DType, InferError, Layout, PictureSettings, error::Result};
+use axes::Axes;
+use bevy::math::{Affine2, UVec2, UVec4, Vec2};
 use bevy_infer_engine::{Dim, Signature, TensorType};
-use std::cmp::Ordering;
 
 /// The multiples to which a network with strides may round a picture's size.
 pub(crate) const ALIGNMENTS: [u32; 6] = [2, 4, 8, 16, 32, 64];
-
-/// What the values of a picture's channels mean.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Conventions {
-    pub channels: Channels,
-    pub color_space: ColorSpace,
-    pub flip: bool,
-    /// Channel `i` holds `color * scale[i] + bias[i]`.
-    pub scale: Vec4,
-    pub bias: Vec4,
-}
-
-impl Conventions {
-    pub fn new(settings: &PictureSettings, dtype: DType, channels: Channels) -> Self {
-        let white = if dtype == DType::U8 { 255.0 } else { 1.0 };
-        let (low, high) = settings.range.unwrap_or((0.0, white));
-        let ([m0, m1, m2], [d0, d1, d2]) = (settings.mean, settings.deviation);
-        let deviation = Vec4::new(d0, d1, d2, 1.0);
-        Self {
-            channels,
-            color_space: settings.color_space.unwrap_or(ColorSpace::Srgb),
-            flip: settings.flip,
-            scale: (high - low) / deviation,
-            bias: (low - Vec4::new(m0, m1, m2, 0.0)) / deviation,
-        }
-    }
-}
-
-/// The meaning of `count` channels, of which the settings may have `stated` one.
-pub(crate) fn channels(
-    stated: Option<Channels>,
-    count: Option<usize>,
-) -> std::result::Result<Channels, String> {
-    match (stated, count) {
-        (Some(channels), None) => Ok(channels),
-        (Some(channels), Some(count)) if channels.count() == count => Ok(channels),
-        // A mask or a depth map, from a model whose metadata describes its colour input.
-        (_, Some(1)) => Ok(Channels::Gray),
-        (Some(channels), _) => Err(format!("it should be {channels:?}")),
-        (None, Some(2)) => Ok(Channels::Rg),
-        (None, Some(3) | None) => Ok(Channels::Rgb),
-        (None, Some(4)) => Ok(Channels::Rgba),
-        (None, _) => Err("it must have 1 to 4 channels".into()),
-    }
-}
 
 /// What is to be put into an input.
 #[derive(Clone, Copy)]
@@ -98,15 +58,6 @@ pub(crate) struct Picture {
     pub tiles: Option<Tiles>,
     /// For width and height, whether the model fixes it.
     fixed: [bool; 2],
-}
-
-/// A shape, read as that of a picture.
-struct Axes {
-    layout: Layout,
-    batch: Option<usize>,
-    depth: Option<usize>,
-    rows: Option<usize>,
-    columns: Option<usize>,
 }
 
 impl Picture {
@@ -302,41 +253,6 @@ impl Picture {
             "{items} x {x}x{y} pixels take {bytes} bytes, and this device binds at most {most}, \
              with sides of at most {longest}: lower the resolution"
         ))))
-    }
-}
-
-impl Axes {
-    /// `depth` is the number of channels, where that is known and may be above 4.
-    fn of(
-        dims: &[Option<usize>],
-        stated: Option<Layout>,
-        likely: Layout,
-        depth: Option<usize>,
-    ) -> std::result::Result<Self, String> {
-        let (batch, [a, b, c]) = match *dims {
-            // A single row is a batch of one: a classifier's scores, say.
-            [rows, columns] if rows != Some(1) => {
-                let (batch, depth) = (Some(1), Some(1));
-                return Ok(Self { layout: Layout::Nchw, batch, depth, rows, columns });
-            }
-            [a, b, c] => (Some(1), [a, b, c]),
-            [batch, a, b, c] => (batch, [a, b, c]),
-            _ => return Err("it must have rows and columns".into()),
-        };
-        // Beside a free axis, a fixed one is more likely the channels than a side.
-        let likelihood = |dim: Option<usize>| {
-            let fits = if depth.is_some() { dim == depth } else { matches!(dim, Some(1..=4)) };
-            (fits, dim.is_some() && b.is_none())
-        };
-        let layout = stated.unwrap_or(match likelihood(a).cmp(&likelihood(c)) {
-            Ordering::Greater => Layout::Nchw,
-            Ordering::Less => Layout::Nhwc,
-            Ordering::Equal => likely,
-        });
-        Ok(match layout {
-            Layout::Nchw => Self { layout, batch, depth: a, rows: b, columns: c },
-            Layout::Nhwc => Self { layout, batch, depth: c, rows: a, columns: b },
-        })
     }
 }
 

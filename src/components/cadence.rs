@@ -9,6 +9,7 @@ use std::time::Duration;
 /// Between runs the outputs stay as they are, and a camera shows the last result. A new program
 /// always starts with a run.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq, Reflect)]
+#[type_path = "bevy_infer"]
 #[reflect(Component)]
 pub enum Cadence {
     /// Once in this many frames.
