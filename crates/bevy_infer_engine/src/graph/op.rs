@@ -254,6 +254,13 @@ pub struct Conv {
     pub groups: usize,
 }
 
+impl Conv {
+    /// Tuned kernels hold a weight for every pair of phases, so they take spreads whose product is
+    /// at most this.
+    #[cfg(feature = "gpu")]
+    pub(crate) const MOST_PHASES: usize = 1024;
+}
+
 /// One spatial axis of a convolution: `out[o] = Σ w[k] × spread[o × stride + k × dilation - pad_before]`,
 /// where `spread[i × spread] = data[i]` and all else is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -25,7 +25,7 @@ pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
     let graph = rewrite(&graph, bias_before_norm::remove)?;
     let graph = normalization::fold(&graph)?;
     let graph = rewrite(&graph, joined_conv::split)?;
-    let graph = rewrite(&graph, upsampled_conv::fold)?;
+    let graph = upsampled_conv::fold(&graph)?;
     legalize(&graph)
 }
 
@@ -61,5 +61,5 @@ fn rewrite(
     for port in graph.outputs() {
         b.output(&port.name, rebuilt[port.value.0]);
     }
-    Ok(b.finish())
+    Ok(graph.succeeded_by(b))
 }

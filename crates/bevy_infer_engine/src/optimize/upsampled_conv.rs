@@ -2,12 +2,19 @@
 //! image. Taps that read the same pixel are added beforehand, which leaves 4/9 of the work of a
 //! 3x3 kernel after 2x upsampling.
 
+use super::rewrite;
 use crate::{
-    Builder, Result, Value,
+    Builder, Graph, Result, Value,
     graph::{Conv, ConvAxis, Node, Op, PadMode},
 };
 
-pub(super) fn fold(b: &Builder, node: &Node) -> Result<Option<Value>> {
+pub(super) fn fold(graph: &Graph) -> Result<Graph> {
+    let mut room = graph.limits().folded_bytes;
+    rewrite(graph, |b, node| fold_one(b, node, &mut room))
+}
+
+/// `room` is the bytes that summing weights may still take.
+fn fold_one(b: &Builder, node: &Node, room: &mut u64) -> Result<Option<Value>> {
     let (Op::Conv(conv), &[data, weights]) = (&node.op, &node.operands[..]) else {
         return Ok(None);
     };
@@ -17,6 +24,9 @@ pub(super) fn fold(b: &Builder, node: &Node) -> Result<Option<Value>> {
     }
     let (upsampled, border) = strip_border(b, data);
     let Some((small, factors)) = strip_upsampling(b, upsampled) else { return Ok(None) };
+    if factors.iter().product::<usize>() > Conv::MOST_PHASES {
+        return Ok(None);
+    }
 
     let mut small_border = vec![(0, 0); factors.len()];
     let mut axes = Vec::new();
@@ -38,7 +48,8 @@ pub(super) fn fold(b: &Builder, node: &Node) -> Result<Option<Value>> {
             pad_after: own.pad_after + (factor - 1) as isize - spare_after as isize,
             ..*own
         });
-        summed = sum_shifted(b, summed, axis, factor)?;
+        let Some(wider) = sum_shifted(b, summed, axis, factor, room)? else { return Ok(None) };
+        summed = wider;
     }
     let small = b.pad(small, &small_border, PadMode::Edge)?;
     b.conv(small, summed, Conv { axes, groups: 1 }).map(Some)
@@ -91,12 +102,28 @@ pub(super) fn strip_upsampling(b: &Builder, mut data: Value) -> Option<(Value, V
     (factors[..2] == [1, 1] && factors.iter().any(|&factor| factor > 1)).then_some((data, factors))
 }
 
-/// The sum of `count` copies of the kernel, each one tap further along `axis`.
-fn sum_shifted(b: &Builder, weights: Value, axis: usize, count: usize) -> Result<Value> {
+/// The sum of `count` copies of the kernel, each one tap further along `axis`. Gives none if that
+/// takes more than `room`, or grows too much to be a constant, which the tiled kernel needs.
+fn sum_shifted(
+    b: &Builder,
+    weights: Value,
+    axis: usize,
+    count: usize,
+    room: &mut u64,
+) -> Result<Option<Value>> {
+    let (ty, more) = (b.ty(weights), count as u64 - 1);
+    let each = ty.bytes() + ty.bytes() / ty.shape[axis] as u64 * more;
+    // The builder keeps each copy and each partial sum.
+    let Some(left) = room.checked_sub(2 * more * each) else { return Ok(None) };
     let shifted = |by: usize| {
         let mut amounts = vec![(0, 0); b.rank(weights)];
         amounts[axis] = (by, count - 1 - by);
         b.pad(weights, &amounts, PadMode::Fill)
     };
-    (1..count).try_fold(shifted(0)?, |sum, by| b.add(sum, shifted(by)?))
+    let first = shifted(0)?;
+    if b.as_constant(first).is_none() {
+        return Ok(None);
+    }
+    *room = left;
+    (1..count).try_fold(first, |sum, by| b.add(sum, shifted(by)?)).map(Some)
 }

@@ -101,7 +101,6 @@ pub struct Planner<'a> {
 
 impl Plan {
     pub fn new(graph: &Graph, target: &Target, options: &Options) -> Result<Self> {
-        let limits = graph.limits();
         let graph = &match options.kernels {
             Kernels::Tuned => optimize::optimize(graph)?,
             Kernels::Reference => optimize::legalize(graph)?,
@@ -110,6 +109,7 @@ impl Plan {
             let refusal = Error::Unsupported("GPUs have no f64; run this model on the CPU".into());
             return Err(refusal.within(graph.label(value)));
         }
+        let limits = graph.limits();
         let groups = fusion::group(graph, target, options.kernels);
         let mut planner = Planner::new(graph, target, options, &groups);
 

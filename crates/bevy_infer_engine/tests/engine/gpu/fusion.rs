@@ -66,6 +66,19 @@ fn upsampling_folds_into_a_convolution_under_any_padding() {
 }
 
 #[test]
+fn upsampling_too_wide_to_fold_leaves_a_tiled_convolution() {
+    // As where a segmentation network spreads pooled features over its image.
+    for (channels, factor) in [(64, 16), (64, 40), (2, 33)] {
+        let mut case = Case::new(0);
+        let x = case.input(&[1, channels, 1, 1]);
+        let large = case.b.repeat(x, &[1, 1, factor, factor]).unwrap();
+        let y = case.conv(large, 32, 3, 1, 1);
+        let program = case.finish(&[y]).check(&BASELINE, &FULL);
+        assert!(matches!(labels(&program)[..], [only] if only.contains("| registers")));
+    }
+}
+
+#[test]
 fn pooling_concatenation_and_pixel_shuffle_are_hooks() {
     let mut case = Case::new(2);
     let x = case.input(&[1, 9, 22, 26]);

@@ -4,10 +4,10 @@ use bevy_infer_engine::{Limits, Model, Result, Tensor, cpu};
 
 use super::{
     control::doubling,
-    support::{Net, assert_refused, counting, list},
+    support::{Net, assert_refused, counting, list, noise},
 };
 use crate::{
-    allocator::bytes_allocated,
+    allocator::{bytes_allocated, peak_bytes},
     gpu::{BASELINE, FULL},
 };
 
@@ -192,4 +192,22 @@ fn the_memory_of_a_plan() {
         Limits { plan_bytes: 1 << 30, ..Limits::default() },
         "`Limits::plan_bytes`",
     );
+}
+
+#[test]
+fn upsampling_that_would_swell_the_weights_after_it() {
+    let cost_of_planning = |x: &[usize], w: &[usize], scales: &[f32]| {
+        let net = Net::new("y").input("x", counting(x)).weight("w", noise(w, 0));
+        let net = net.weight("by", list(scales)).node("z = Resize x _ by").node("y = Conv z w");
+        let limits = Limits { folded_bytes: 16 << 20, ..Limits::default() };
+        let model = Model::from_bytes_within(net.bytes(), limits).unwrap();
+        let (graph, gpu) = (model.lower(&net.arguments(), None).unwrap(), &*BASELINE);
+        peak_bytes(|| drop(gpu.plan(&graph, &FULL).unwrap()))
+    };
+    for peak in [
+        cost_of_planning(&[1, 1, 1], &[1, 1, 1], &[1.0, 1.0, 4000.0]),
+        cost_of_planning(&[1, 128, 2, 2], &[128, 128, 3, 3], &[1.0, 1.0, 8.0, 8.0]),
+    ] {
+        assert!(peak < 32 << 20, "{peak} bytes were in use at once");
+    }
 }

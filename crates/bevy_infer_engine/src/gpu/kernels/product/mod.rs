@@ -29,11 +29,8 @@ use crate::{
         },
         shader::{Body, Kernel, Launch, Library, Reach, Shader, arguments},
     },
-    graph::{Node, Op, Reduction},
+    graph::{Conv, Node, Op, Reduction},
 };
-
-/// Blocks hold a weight for every pair of phases, so wide spreads would make them huge.
-const MOST_PHASES: usize = 1024;
 
 pub fn applies(planner: &Planner, node: &Node) -> bool {
     let suits = match &node.op {
@@ -44,7 +41,7 @@ pub fn applies(planner: &Planner, node: &Node) -> bool {
             planner.graph.constant(node.operands[1]).is_some()
                 && (conv.groups == 1 || per_group.iter().all(|channels| channels.is_multiple_of(4)))
                 && conv.axes.iter().map(|axis| axis.spread).fold(1, usize::saturating_mul)
-                    <= MOST_PHASES
+                    <= Conv::MOST_PHASES
         }
         _ => false,
     };
