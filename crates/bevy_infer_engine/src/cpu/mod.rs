@@ -18,6 +18,9 @@ use crate::{
     graph::{Node, Op},
 };
 
+/// Beyond this many elements, a table of what to read costs more than it saves.
+const MOST_TABULATED: usize = 1 << 22;
+
 /// Runs `graph` and gives its outputs in order. `seed` decides all random numbers.
 pub fn evaluate(graph: &Graph, inputs: &[Tensor], seed: u64) -> Result<Vec<Tensor>> {
     graph.check_inputs(inputs)?;
@@ -77,8 +80,11 @@ fn reduced_view<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Node, Layout)>
     let Op::Reduce { .. } = node.op else { return None };
     let view = graph.node(node.operands[0]);
     let Op::View(coordinates) = &view.op else { return None };
-    let source = &graph.ty(view.operands[0]).shape;
-    Some((view, Layout::of_view(source, &view.ty.shape, coordinates)?))
+    let source = graph.ty(view.operands[0]);
+    // A reduction lists where the terms of a result lie, and no limit counts that list.
+    let terms = view.ty.len() / node.ty.len();
+    let layout = Layout::of_view(&source.shape, &view.ty.shape, coordinates)?;
+    (terms <= source.len().max(MOST_TABULATED)).then_some((view, layout))
 }
 
 /// Computes one node from the tensors of its operands.

@@ -13,6 +13,9 @@ use crate::{
 
 /// Windows are unfolded about this many elements at a time, so that they stay in the cache.
 const UNFOLDED_LEN: usize = 1 << 17;
+/// Fewer windows at a time make a slow product, but are taken where these would fill memory.
+const LEAST_WINDOWS: usize = 16;
+const MOST_UNFOLDED_LEN: usize = 1 << 21;
 
 /// Marks a tap that falls on padding. No tensor is this long.
 const PADDING: u32 = u32::MAX;
@@ -39,7 +42,7 @@ pub(super) fn conv<T: Number>(xs: &[Tensor], conv: &Conv, ty: &TensorType) -> Re
         [input, kernel, output].map(|s| s.iter().product::<usize>());
     let channels = xs[1].shape()[1];
     let (m, k) = (ty.shape[1] / conv.groups, channels * taps);
-    let chunk = (UNFOLDED_LEN / k).max(16);
+    let chunk = (UNFOLDED_LEN / k).max(LEAST_WINDOWS).min(MOST_UNFOLDED_LEN / k).max(1);
 
     let mut result = vec![T::default(); ty.len()];
     let mut unfolded = Vec::new();

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     DType, Graph, Result, Value,
     cpu::{
+        MOST_TABULATED,
         axis::{Groups, lanes, scan_lane},
         evaluate_node,
         number::{Number, with_number},
@@ -20,9 +21,6 @@ use crate::{
     },
     graph::{Binary, Node, Op, Reduction, Unary},
 };
-
-/// Beyond this many elements, a table of what to read costs more than it saves.
-pub(super) const MOST_TABULATED: usize = 1 << 22;
 
 pub(super) fn choose(
     graph: &Graph,

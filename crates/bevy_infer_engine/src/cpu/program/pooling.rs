@@ -4,13 +4,12 @@
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::{
-    kernels::MOST_TABULATED,
     memory::{Kernel, LANES, kernel, produce},
     vector::{larger, smaller},
 };
 use crate::{
     DType,
-    cpu::{axis::Groups, walk::Row},
+    cpu::{MOST_TABULATED, axis::Groups, walk::Row},
     graph::Reduction,
 };
 

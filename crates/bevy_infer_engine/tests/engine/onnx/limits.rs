@@ -195,6 +195,27 @@ fn the_memory_of_a_plan() {
 }
 
 #[test]
+fn a_sum_over_a_huge_broadcast() {
+    let net = Net::new("y").input("x", counting(&[1, 2])).weight("shape", list(&[1i64 << 23, 2]));
+    let net = net.node("wide = Expand x shape").node("y = ReduceSum wide");
+    let limits = Limits { plan_bytes: 1 << 20, ..Limits::default() };
+    assert_refused_early(&net, limits, "`Limits::plan_bytes`");
+    let model = Model::from_bytes_within(net.bytes(), limits).unwrap();
+    let program = cpu::Program::new(&model.lower(&net.arguments(), None).unwrap());
+    assert_refused(program, "`Limits::plan_bytes`");
+}
+
+#[test]
+fn the_windows_of_a_huge_kernel_are_not_unfolded_many_at_once() {
+    let taps = 1 << 21;
+    let net = Net::new("y").input("x", counting(&[1])).weight("w_shape", list(&[1, 1, taps]));
+    let net = net.weight("x_shape", list(&[1, 1, taps + 15])).node("w = Expand x w_shape");
+    let net = net.node("wide = Expand x x_shape").node("y = Conv wide w");
+    let peak = peak_bytes(|| drop(net.run().unwrap()));
+    assert!(peak < 10 * 4 * taps as usize, "{peak} bytes were in use at once");
+}
+
+#[test]
 fn upsampling_that_would_swell_the_weights_after_it() {
     let cost_of_planning = |x: &[usize], w: &[usize], scales: &[f32]| {
         let net = Net::new("y").input("x", counting(x)).weight("w", noise(w, 0));
