@@ -297,7 +297,9 @@ impl<'a> Call<'a> {
         if values.iter().any(|&value| self.as_constant(value).is_none()) {
             self.lowering.note_host_node(&self.node.label);
         }
-        self.lowering.data(values, &[], &self.node.label)
+        let data = self.lowering.data(values, &[], &self.node.label)?;
+        self.spend_on_folding(data.iter().map(|tensor| tensor.ty().len() as u64).sum())?;
+        Ok(data)
     }
 
     /// The data of a list of numbers, such as a shape.
@@ -338,12 +340,14 @@ impl<'a> Call<'a> {
         self.lowering.model.limits.check_tensor(ty)
     }
 
-    /// Refuses a table of numbers before it is computed on the CPU.
+    /// Counts a table of numbers against the limits, before it is computed on the CPU.
     pub(super) fn check_table(&self, shape: &[usize]) -> Result<()> {
         // Tables are built in 64 bits, with a copy or two alive at once.
         const BYTES_PER_ENTRY: u64 = 32;
         check_rank(shape.len())?;
-        self.check_room((product(shape) as u64).saturating_mul(BYTES_PER_ENTRY))
+        let entries = product(shape) as u64;
+        self.check_room(entries.saturating_mul(BYTES_PER_ENTRY))?;
+        self.spend_on_folding(entries)
     }
 
     /// Refuses to unroll `trips` trips, or to go on once the graph has grown too large.

@@ -164,7 +164,9 @@ impl<'a> Lowering<'a> {
             }
             _ => Some((name.as_str(), attribute)),
         });
-        let attributes = attributes.collect();
+        let attributes: Vec<_> = attributes.collect();
+        // In a loop, a node goes through its attributes again on each trip.
+        self.builder.spend_on_folding(attributes.iter().map(|(_, a)| a.elements() as u64).sum())?;
 
         let custom = self.model.custom_operators.get(&node.operator);
         let (function, operator) =

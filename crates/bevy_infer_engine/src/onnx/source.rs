@@ -153,6 +153,19 @@ impl SourceNode {
     }
 }
 
+impl Attribute {
+    /// How many numbers or characters there are to go through.
+    pub fn elements(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Floats(list) => list.len(),
+            Self::Ints(list) => list.len(),
+            Self::Texts(list) => list.iter().map(|text| 1 + text.len()).sum(),
+            _ => 0,
+        }
+    }
+}
+
 impl Function {
     /// The function, and the operator name that calls it.
     pub fn read(proto: FunctionProto, externals: &mut Vec<External>) -> Result<(String, Self)> {

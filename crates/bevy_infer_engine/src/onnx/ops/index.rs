@@ -84,6 +84,7 @@ fn gather(c: &Call) -> Result<Value> {
     let Some(known) = c.as_constant(indices).filter(|known| known.dtype().is_integer()) else {
         return look_up(c, x, indices, axis);
     };
+    c.check_table(known.shape())?;
     let shape = c.shape(x);
     let extent = shape[axis] as i64;
     let resolve = |index: i64| {

@@ -1,6 +1,6 @@
 //! Small files that ask for endless time or memory.
 
-use bevy_infer_engine::{Limits, Model, Result, Tensor, cpu};
+use bevy_infer_engine::{Limits, Model, Result, Tensor, cpu, onnx::proto::AttributeProto};
 
 use super::{
     control::doubling,
@@ -111,6 +111,24 @@ fn a_long_name_in_a_loop() {
     let net = Net::new("y").input("start", counting(&[1])).weight("trips", Tensor::scalar(100i64));
     let net = net.node("y = Loop trips _ start").with("body", body);
     assert_refused(run_within(&net, Limits { nodes: 10_000, ..Limits::default() }), "nodes, where");
+}
+
+#[test]
+fn a_long_list_that_a_loop_reads_on_each_trip() {
+    let zeros = || vec![0i64; 100_000];
+    let body = |step: &str| Net::body("trip going x", "going next").node(step);
+    let by_attribute = AttributeProto { ints: zeros(), ..Default::default() };
+    for body in [
+        body("next = Gather x zeros"),
+        body("next = NonZero zeros"),
+        body("next = Constant").with("value_ints", by_attribute),
+        body("next = Einsum x").with("equation", &*format!("i{}", " ".repeat(100_000))),
+    ] {
+        let net = Net::new("y").input("start", counting(&[1])).weight("zeros", list(&zeros()));
+        let net = net.weight("trips", Tensor::scalar(100i64)).node("y = Loop trips _ start");
+        let limits = Limits { folded_work: 1_000_000, ..Limits::default() };
+        assert_refused(run_within(&net.with("body", body), limits), "`Limits::folded_work`");
+    }
 }
 
 /// Checks that `net` is refused for `cause` without allocating more than a few megabytes.
