@@ -14,4 +14,4 @@ mod support;
 pub use limits::gpu_with_bindings_of;
 pub use products::{random_convolution, random_matrix_product};
 pub use random_graphs::{random_graph, random_steps};
-pub use support::{BASELINE, Case, Expected, FULL, configurations, labels, seeds};
+pub use support::{BASELINE, BEST, Case, Expected, FULL, HALF, configurations, labels, seeds};

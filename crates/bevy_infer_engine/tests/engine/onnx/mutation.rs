@@ -1,6 +1,7 @@
 //! Damages valid models at random. Each must then run or be refused, and never panic.
 
 use std::{
+    fmt::Debug,
     fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
@@ -8,7 +9,6 @@ use std::{
 
 use bevy_infer_engine::{
     Error, Graph, Limits, Model, Tensor, cpu,
-    gpu::Options,
     onnx::{
         proto::{GraphProto, Message, ModelProto},
         read_tensor,
@@ -20,7 +20,7 @@ use super::{
     control::{branching, doubling, reversing},
     support::{Net, list, noise},
 };
-use crate::gpu::{BASELINE, seeds};
+use crate::gpu::{BASELINE, BEST, FULL, HALF, seeds};
 
 const LIMITS: Limits = Limits {
     file_bytes: 1 << 24,
@@ -201,7 +201,7 @@ fn for_each_damaged(count: u64, run: impl Fn(&Graph, &[Tensor])) {
     );
 }
 
-fn assert_ran_or_was_refused(result: Result<Vec<Tensor>, Error>) {
+fn assert_ran_or_was_refused<T: Debug>(result: Result<T, Error>) {
     assert!(matches!(result, Ok(_) | Err(Error::Unsupported(_) | Error::Limit(_))), "{result:?}");
 }
 
@@ -215,11 +215,23 @@ fn damaged_models_run_on_the_cpu_or_are_refused() {
     });
 }
 
+/// With no shader to compile, this gets through far more models than the test below.
+#[test]
+fn damaged_models_are_planned_for_the_gpu_or_refused() {
+    for_each_damaged(1000, |graph, _| {
+        assert_ran_or_was_refused(BASELINE.plan(graph, &FULL).map(drop));
+        match BEST.plan(graph, &HALF) {
+            Err(Error::Overflow) => {}
+            result => assert_ran_or_was_refused(result.map(drop)),
+        }
+    });
+}
+
 #[test]
 fn damaged_models_run_on_the_gpu_or_are_refused() {
     for_each_damaged(100, |graph, inputs| {
         assert_ran_or_was_refused(
-            BASELINE.compile(graph, &Options::default()).and_then(|program| program.run(inputs)),
+            BASELINE.compile(graph, &FULL).and_then(|program| program.run(inputs)),
         );
     });
 }
