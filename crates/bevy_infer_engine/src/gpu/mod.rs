@@ -1,4 +1,7 @@
-//! Runs graphs on a wgpu device.
+//! Runs graphs on a wgpu device: a [`Gpu`] compiles a graph to a [`Program`].
+
+// Each stage imports only those before it: schedule, shader, kernels, plan, and then the files
+// here, which alone touch the device.
 
 mod cache;
 mod device;
@@ -11,6 +14,7 @@ mod probe;
 mod profile;
 mod program;
 mod readback;
+mod schedule;
 mod shader;
 mod target;
 mod words;

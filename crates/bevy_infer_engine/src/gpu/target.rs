@@ -4,6 +4,9 @@ use wgpu::{CooperativeScalarType, Features};
 
 use super::Tier;
 
+/// Kernels bind arrays of items up to this size, and a binding must hold whole items.
+pub(super) const ITEM_BYTES: u64 = 16;
+
 /// The limits and features that kernels are generated for.
 #[derive(Clone, Debug)]
 pub(super) struct Target {
@@ -40,6 +43,11 @@ impl Target {
     /// The largest tensor that one binding holds.
     pub fn binding_bytes(&self) -> u64 {
         self.limits.max_storage_buffer_binding_size.min(self.limits.max_buffer_size)
+    }
+
+    /// Whether memory of this size is cut into segments.
+    pub fn is_segmented(&self, bytes: u64) -> bool {
+        bytes.next_multiple_of(ITEM_BYTES) > self.binding_bytes()
     }
 
     /// The size of the pieces that a larger tensor is cut into.

@@ -7,7 +7,7 @@ use super::{THREADS, launch_over};
 use crate::{
     Result,
     gpu::{
-        plan::{Planner, fusion::Group, storage::Walk},
+        schedule::{Planner, group::Group, storage::Walk},
         shader::{Body, Kernel, Shader, wgsl_type},
     },
 };

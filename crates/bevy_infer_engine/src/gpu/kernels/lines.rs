@@ -6,7 +6,7 @@ use super::{THREADS, launch_over};
 use crate::{
     Error, Result, Value,
     gpu::{
-        plan::{Planner, fusion::Group, storage::Walk},
+        schedule::{Planner, group::Group, storage::Walk},
         shader::{Body, Kernel, Shader},
     },
     graph::Binary,
@@ -77,15 +77,14 @@ pub fn scan(planner: &mut Planner, group: &Group, axis: usize, combine: Binary) 
     let mut shader = Shader::new(planner);
     let line = Line::new(&mut shader, &walk, axis);
     shader.declare_store(group, None, None);
-    let context = context! {
-            read_first => line.read(&mut shader, "first", node.operands[0], "0u"),
-            read_next => line.read(&mut shader, "next", node.operands[0], "i"),
-            combined => shader.binary(combine, node.ty.dtype, "total", "next"),
-            store => shader.call_store(group, &line.at("i"), &["total".into()]),
-            extent => whole_line(&mut shader, node.ty.shape[axis])?,
-    ..line.context()
-        };
-    shader.finish(launch, context)
+    let own = context! {
+        read_first => line.read(&mut shader, "first", node.operands[0], "0u"),
+        read_next => line.read(&mut shader, "next", node.operands[0], "i"),
+        combined => shader.binary(combine, node.ty.dtype, "total", "next"),
+        store => shader.call_store(group, &line.at("i"), &["total".into()]),
+        extent => whole_line(&mut shader, node.ty.shape[axis])?,
+    };
+    shader.finish(launch, context! { ..own, ..line.context() })
 }
 
 pub fn sort(planner: &mut Planner, group: &Group, axis: usize, descending: bool) -> Result<Kernel> {
@@ -98,15 +97,14 @@ pub fn sort(planner: &mut Planner, group: &Group, axis: usize, descending: bool)
     let line = Line::new(&mut shader, &walk, axis);
     let (a, b) = if descending { ("own", "other") } else { ("other", "own") };
     shader.declare_store(group, None, None);
-    let context = context! {
-            position => line.position(),
-            read_own => line.read(&mut shader, "own", data, "position"),
-            read_other => line.read(&mut shader, "other", data, "i"),
-            is_ahead => shader.sorts_before(dtype, a, b),
-            is_behind => shader.sorts_before(dtype, b, a),
-            store => shader.call_store(group, &line.at("rank"), &["vec2(position, 0u)".into()]),
-            extent => whole_line(&mut shader, node.ty.shape[axis])?,
-    ..line.context()
-        };
-    shader.finish(launch, context)
+    let own = context! {
+        position => line.position(),
+        read_own => line.read(&mut shader, "own", data, "position"),
+        read_other => line.read(&mut shader, "other", data, "i"),
+        is_ahead => shader.sorts_before(dtype, a, b),
+        is_behind => shader.sorts_before(dtype, b, a),
+        store => shader.call_store(group, &line.at("rank"), &["vec2(position, 0u)".into()]),
+        extent => whole_line(&mut shader, node.ty.shape[axis])?,
+    };
+    shader.finish(launch, context! { ..own, ..line.context() })
 }

@@ -6,7 +6,7 @@ use super::{THREADS, label, launch_over};
 use crate::{
     Result,
     gpu::{
-        plan::{Planner, fusion::Group, storage::Walk},
+        schedule::{Planner, group::Group, storage::Walk},
         shader::{Body, Kernel, Shader},
     },
     graph::Op,

@@ -7,12 +7,10 @@ mod product;
 mod reduce;
 mod scatter;
 
-pub use reduce::Partials;
-
 use super::{
-    plan::{
+    schedule::{
         Planner,
-        fusion::{Group, is_heavy},
+        group::{Group, is_heavy},
         storage::Walk,
     },
     shader::{Kernel, Launch},

@@ -9,9 +9,9 @@ use super::label;
 use crate::{
     DType, Result, Value,
     gpu::{
-        plan::{
-            Planner, SlotId, SlotKind,
-            fusion::Group,
+        schedule::{
+            Partials, Planner,
+            group::Group,
             lanes::CHANNELS,
             region::{self, Region},
             storage::Walk,
@@ -28,23 +28,6 @@ const WANTED_WORKGROUPS: usize = 1024;
 const SHORT_LOOP: usize = 32;
 /// No thread takes more terms, which bounds both rounding error and a dispatch's duration.
 const LONGEST_LOOP: usize = 1024;
-
-/// States of a reduction in memory: `count` in a row for each result.
-#[derive(Clone, Copy)]
-pub struct Partials {
-    pub slot: SlotId,
-    pub count: usize,
-}
-
-impl Partials {
-    /// The size of WGSL's `Moments`, which is the largest state.
-    const STATE_BYTES: u64 = 48;
-
-    pub fn new(planner: &mut Planner, results: usize, count: usize) -> Self {
-        let bytes = (results * count) as u64 * Self::STATE_BYTES;
-        Self { slot: planner.add_slot(bytes, SlotKind::Temporary), count }
-    }
-}
 
 struct Problem<'a> {
     group: &'a Group,
@@ -185,10 +168,6 @@ impl<'a> Problem<'a> {
         self.results.lane.is_some()
     }
 
-    fn named(&self, name: &str) -> Term {
-        if self.is_quad() { Term::Quad(name.into()) } else { Term::Scalar(name.into()) }
-    }
-
     fn declare_state(&self, shader: &mut Shader) {
         let value = wgsl_type(self.dtype, self.is_quad());
         let mut body = Body::default();
@@ -220,7 +199,7 @@ impl<'a> Problem<'a> {
                 let merged = body.map(
                     shader,
                     self.dtype,
-                    &["a", "b"].map(|name| self.named(name)),
+                    &["a", "b"].map(|name| Term::named(name, self.is_quad())),
                     |shader, x| shader.binary(combiner(kind), self.dtype, &x[0], &x[1]),
                 );
                 (format!("alias State = {value};"), merged.expression(self.dtype, self.is_quad()))

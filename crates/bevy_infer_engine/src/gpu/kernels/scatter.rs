@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Result, Value,
     gpu::{
-        plan::{Planner, SlotId, SlotKind, fusion::Group, pool, region, storage::Walk},
+        schedule::{Planner, SlotId, SlotKind, group::Group, region, storage::Walk},
         shader::{Body, Kernel, Launch, Shader, Term},
     },
     graph::Binary,
@@ -48,7 +48,7 @@ pub fn generate(
     let mut shape = graph.ty(indices).shape.clone();
     shape[axis] = graph.ty(data).shape[axis];
     let bytes = 4 * shape.iter().product::<usize>() as u64;
-    if combine.is_none() && count > FEW_UPDATES && !pool::is_segmented(bytes, planner.target) {
+    if combine.is_none() && count > FEW_UPDATES && !planner.target.is_segmented(bytes) {
         let claims = Claims { slot: planner.add_slot(bytes, SlotKind::Temporary), shape };
         let [clear, claim] = [scatter.clear(planner, &claims)?, scatter.claim(planner, &claims)?];
         return Ok(vec![clear, claim, scatter.copy(planner, Some(&claims))?]);

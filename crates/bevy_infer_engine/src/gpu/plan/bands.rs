@@ -6,15 +6,17 @@ use std::{
     ops::Range,
 };
 
-use super::{
-    Binding, Dispatch, Planner, SlotId,
-    pool::Pool,
-    region::{self, Region},
-    storage::Walk,
-};
+use super::{Binding, Dispatch, pool::Pool};
 use crate::{
     Error, Result, Value,
-    gpu::shader::{FIRST_GROUP, Kernel},
+    gpu::{
+        schedule::{
+            Planner, SlotId,
+            region::{self, Region},
+            storage::Walk,
+        },
+        shader::{FIRST_GROUP, Kernel},
+    },
 };
 
 pub fn split(planner: &Planner, pool: &Pool, kernel: &Kernel) -> Result<Vec<Dispatch>> {

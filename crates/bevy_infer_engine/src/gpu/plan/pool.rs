@@ -3,14 +3,15 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use super::{Buffer, Slot, SlotId, SlotKind};
+use super::Buffer;
 use crate::{
     Error, Result,
-    gpu::{shader::Kernel, target::Target},
+    gpu::{
+        schedule::{Slot, SlotId, SlotKind},
+        shader::Kernel,
+        target::{ITEM_BYTES, Target},
+    },
 };
-
-/// Kernels bind arrays of items up to this size, and a binding must hold whole items.
-const ITEM_BYTES: u64 = 16;
 
 pub struct Pool {
     pub buffers: Vec<Buffer>,
@@ -34,9 +35,10 @@ impl Pool {
             let ranges = segment_ranges(bytes, target);
             let constant = match &slot.kind {
                 SlotKind::Temporary => {
-                    let sizes = ranges.map(|range| range.end - range.start).enumerate();
-                    pieces.extend(sizes.map(|(segment, bytes)| (bytes, index, segment)));
-                    pool.segments[index] = segment_ranges(bytes, target).map(|r| (0, r)).collect();
+                    for (segment, range) in ranges.enumerate() {
+                        pieces.push((range.end - range.start, index, segment));
+                        pool.segments[index].push((0, range));
+                    }
                     continue;
                 }
                 SlotKind::Exposed => None,
@@ -83,12 +85,7 @@ impl Pool {
     }
 }
 
-/// Whether a slot of this size is cut into segments.
-pub fn is_segmented(bytes: u64, target: &Target) -> bool {
-    bytes.next_multiple_of(ITEM_BYTES) > target.binding_bytes()
-}
-
 fn segment_ranges(bytes: u64, target: &Target) -> impl Iterator<Item = Range<u64>> + use<> {
-    let step = if is_segmented(bytes, target) { target.segment_bytes() } else { bytes };
+    let step = if target.is_segmented(bytes) { target.segment_bytes() } else { bytes };
     (0..bytes.div_ceil(step)).map(move |index| index * step..bytes.min((index + 1) * step))
 }

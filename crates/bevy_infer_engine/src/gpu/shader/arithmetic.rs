@@ -17,6 +17,10 @@ pub enum Term {
 }
 
 impl Term {
+    pub fn named(name: impl Into<String>, is_quad: bool) -> Self {
+        if is_quad { Self::Quad(name.into()) } else { Self::Scalar(name.into()) }
+    }
+
     pub fn lane(&self, lane: usize) -> String {
         match self {
             Self::Scalar(name) => name.clone(),

@@ -4,7 +4,7 @@
 use super::{Body, Shader, Term, arithmetic::wgsl_type, push_line};
 use crate::{
     DType, Value,
-    gpu::plan::lanes::CHANNELS,
+    gpu::schedule::lanes::CHANNELS,
     graph::{Binary, Conv, Node, Op},
 };
 
@@ -86,7 +86,7 @@ impl Shader<'_, '_> {
         loops: usize,
     ) -> Term {
         let is_quad = body.lane.is_some();
-        let sum = if is_quad { Term::Quad("sum".into()) } else { Term::Scalar("sum".into()) };
+        let sum = Term::named("sum", is_quad);
         let next = body.map(self, dtype, &[sum.clone(), a, b], |shader, x| {
             let product = shader.binary(Binary::Mul, dtype, &x[1], &x[2]);
             shader.binary(Binary::Add, dtype, &x[0], &product)

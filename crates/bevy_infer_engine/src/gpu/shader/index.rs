@@ -1,7 +1,7 @@
 //! WGSL that turns coordinates into flat positions and back.
 
 use super::{Body, Shader};
-use crate::gpu::plan::storage::Walk;
+use crate::gpu::schedule::storage::Walk;
 
 /// Quotients below this are found through f32, several times faster than by integer division.
 const FLOAT_QUOTIENT_LIMIT: usize = 1 << 20;

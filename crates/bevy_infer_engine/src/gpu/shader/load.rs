@@ -11,7 +11,7 @@ use super::{
     arithmetic::{quad, wgsl_type},
     push_line,
 };
-use crate::{DType, Value, gpu::plan::lanes::operand_lane, graph::Op};
+use crate::{DType, Value, gpu::schedule::lanes::operand_lane, graph::Op};
 
 /// The statements of a function, at one set of coordinates.
 #[derive(Default)]
@@ -84,7 +84,7 @@ impl Shader<'_, '_> {
         let lane = lane.filter(|&lane| ty.shape[lane] > 1);
         let call = format!("{}({})", self.function(value, lane), arguments(&ty.shape, at));
         let name = body.bind(self, &call);
-        if lane.is_some() { Term::Quad(name) } else { Term::Scalar(name) }
+        Term::named(name, lane.is_some())
     }
 
     /// `value` at the body's own coordinates. Element-wise nodes are written out in place.

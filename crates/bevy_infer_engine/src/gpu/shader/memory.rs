@@ -8,8 +8,8 @@ use super::{
 use crate::{
     DType, Tensor, TensorType,
     gpu::{
-        plan::{
-            SlotId, pool,
+        schedule::{
+            SlotId,
             storage::{Layout, Storage, Walk},
         },
         words,
@@ -42,7 +42,7 @@ impl Shader<'_, '_> {
     }
 
     pub(super) fn is_segmented(&self, slot: SlotId) -> bool {
-        pool::is_segmented(self.planner.slots[slot.0].bytes, self.planner.target)
+        self.planner.target.is_segmented(self.planner.slots[slot.0].bytes)
     }
 
     /// Binds a tensor if need be, and gives the suffix of its `get` and `set` functions.

@@ -21,7 +21,7 @@ pub use arithmetic::{Term, wgsl_type};
 pub use load::{Body, arguments, parameters};
 pub use movement::combiner;
 
-use super::plan::{Planner, SlotId, region::Region, storage::Storage};
+use super::schedule::{Planner, SlotId, region::Region, storage::Storage};
 use crate::{Error, Result, Value};
 
 /// The uniform that holds the number of a dispatch's first workgroup.
@@ -168,7 +168,6 @@ impl<'p, 'a> Shader<'p, 'a> {
             first_group => uniform(FIRST_GROUP),
             threads => launch.threads,
             matrices => launch.matrices,
-
             narrows => self.narrows,
             declarations => self.declarations,
             libraries,

@@ -5,7 +5,7 @@
 use super::{Body, Shader, Term, arithmetic::wgsl_type, push_line};
 use crate::{
     DType, Value,
-    gpu::plan::{fusion::UNROLLED_REDUCTION, lanes::matching_runs},
+    gpu::schedule::{group::UNROLLED_REDUCTION, lanes::matching_runs},
     graph::{Binary, Coordinate, Node, Op, PadMode, Reduction, strides},
 };
 
@@ -121,7 +121,7 @@ impl Shader<'_, '_> {
             let term = self.load(body, part, body.lane, &at);
             push_line!(body.text, "joined = {};\n}}", term.expression(dtype, is_quad));
         }
-        if is_quad { Term::Quad("joined".into()) } else { Term::Scalar("joined".into()) }
+        Term::named("joined", is_quad)
     }
 
     /// A short reduction.
@@ -131,8 +131,7 @@ impl Shader<'_, '_> {
         let extents: Vec<usize> = axes.iter().map(|&axis| source[axis]).collect();
         let count: usize = extents.iter().product();
         let is_quad = body.lane.is_some();
-        let result =
-            if is_quad { Term::Quad("total".into()) } else { Term::Scalar("total".into()) };
+        let result = Term::named("total", is_quad);
         let take = |shader: &mut Self, body: &mut Body, index: &str| {
             let mut at = body.at.clone();
             for ((&axis, stride), extent) in axes.iter().zip(strides(&extents)).zip(&extents) {

@@ -3,8 +3,8 @@
 use super::{Body, Shader, Term, arguments, arithmetic::wgsl_type, parameters, push_line};
 use crate::{
     Value,
-    gpu::plan::{
-        fusion::{Group, Sink},
+    gpu::schedule::{
+        group::{Group, Sink},
         storage::{Layout, Storage},
     },
     graph::Op,
@@ -21,8 +21,7 @@ impl Shader<'_, '_> {
         for (index, &root) in group.roots.iter().enumerate() {
             let name = format!("root{index}");
             signature += &format!("{name}: {}, ", wgsl_type(graph.ty(root).dtype, lane.is_some()));
-            body.terms
-                .insert(root, if lane.is_some() { Term::Quad(name) } else { Term::Scalar(name) });
+            body.terms.insert(root, Term::named(name, lane.is_some()));
         }
         let terms: Vec<Term> =
             group.sinks.iter().map(|sink| self.term(&mut body, sink.member)).collect();

@@ -16,13 +16,13 @@ use self::{
     tiling::{Core, Tiling},
     weights::Format,
 };
-use super::{Partials, label};
+use super::label;
 use crate::{
     DType, Result, Value,
     gpu::{
-        plan::{
-            Planner,
-            fusion::Group,
+        schedule::{
+            Partials, Planner,
+            group::Group,
             lanes::CHANNELS,
             region::{self, Region},
             storage::Layout,
@@ -113,7 +113,6 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
     let mut count = |trips: usize| if trips == 1 { "1u".into() } else { shader.size(trips) };
     let trips = context! {
         batches => count(batches),
-
         slices => count(tiling.slices),
         drains => count(tiling.choice.rows / tiling.drained_rows),
     };
@@ -121,7 +120,6 @@ pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {
         axes, trips, input_is_half, items_at_once, weight_words,
         weight_bytes => format.bytes(),
         lowest_weight => shader.float(format.lowest()),
-
         drained => if core.matrices { "drained" } else { "staged" },
         inputs => problem.inputs,
         outputs => problem.outputs,

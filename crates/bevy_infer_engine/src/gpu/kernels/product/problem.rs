@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     Value,
-    gpu::plan::{Planner, storage::Layout},
+    gpu::schedule::{Planner, storage::Layout},
     graph::{ConvAxis, Node, Op},
 };
 

@@ -8,7 +8,7 @@ use crate::{
     Error, Result, Tensor,
     gpu::{
         kernels::THREADS,
-        plan::{Planner, SlotId, SlotKind},
+        schedule::{Planner, SlotId, SlotKind, region},
         shader::{Body, Kernel, Launch, Shader},
         words::base_of_bytes,
     },
@@ -210,7 +210,7 @@ fn packing_kernel(
     extents[8] /= 4;
     let steps: usize = extents.iter().product();
     let label = format!("{} {shape:?} | pack", planner.graph.label(weights));
-    let whole = crate::gpu::plan::region::whole(shape);
+    let whole = region::whole(shape);
     let reach = Box::new(move |_| vec![(weights, whole.clone())]);
     let launch = Launch::new("pack", label, THREADS, steps.div_ceil(THREADS), reach);
 

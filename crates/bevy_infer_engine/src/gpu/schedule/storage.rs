@@ -1,12 +1,11 @@
 //! Where and how a tensor lies in GPU memory.
 
+use super::{SlotId, group::is_heavy};
 use crate::{
     DType, Graph, TensorType,
     gpu::words::{byte_size, device_dtype},
     graph::Op,
 };
-
-use super::{SlotId, fusion::is_heavy};
 
 /// A tensor in memory.
 #[derive(Clone, Copy, Debug)]
