@@ -1,25 +1,21 @@
 //! Reads ONNX files and lowers them to graphs. No other module knows the format.
 
-mod call;
-mod census;
-mod data;
 mod disk;
 mod file;
 mod lower;
 mod model;
 mod ops;
-#[doc(hidden)]
-pub mod proto;
-mod sequences;
-mod signature;
-mod source;
-mod weights;
 
-pub use call::Call;
+#[doc(hidden)]
+pub use file::proto;
+pub use file::{
+    signature::{Dim, Signature},
+    weights::read_tensor,
+};
+pub use lower::Call;
 pub use model::{Argument, Evaluator, Lowered, Model};
+#[doc(hidden)]
 pub use ops::operator_reference;
-pub use signature::{Dim, Signature};
-pub use weights::read_tensor;
 
 use crate::{Error, Result, TensorType, error::ensure};
 

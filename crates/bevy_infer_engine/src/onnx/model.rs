@@ -6,7 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Call, Signature, file::File, lower::Lowering, ops, source::Body, weights::External};
+use super::{
+    Call, Signature,
+    file::{File, NEWEST_OPSET, source::Body, weights::External},
+    lower::Lowering,
+    ops,
+};
 use crate::{
     Builder, Error, Graph, Limits, Result, Tensor, TensorType, Value, cpu, error::ensure,
     graph::check_input_count,
@@ -85,7 +90,7 @@ impl Model {
         let file = File {
             body,
             functions,
-            opset: ops::NEWEST_OPSET,
+            opset: NEWEST_OPSET,
             externals,
             inputs,
             outputs,

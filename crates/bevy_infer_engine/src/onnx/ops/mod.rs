@@ -29,11 +29,8 @@ use std::{collections::HashMap, sync::LazyLock};
 
 pub(super) use index::densify;
 
-use super::{Call, unsupported};
+use super::{Call, file::NEWEST_OPSET, unsupported};
 use crate::{DType, Result, Value};
-
-/// The newest version of the standard operators whose meaning is known here.
-pub(super) const NEWEST_OPSET: i64 = 27;
 
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic, comparison and logic", math::OPERATORS),

@@ -13,16 +13,18 @@ use crate::{
     onnx::{Call, sizes, unsupported},
 };
 
+const OTHER_SHAPE: &str = "an `output_shape` other than the inferred one is refused: the standard \
+    and ONNX Runtime disagree on what the indices then mean.";
+
 pub(super) const OPERATORS: &[Operator] = &[
     many("MaxPool", max_pool),
     one("AveragePool", average_pool).in_f32(),
     one("LpPool", lp_pool).in_f32(),
     one("GlobalMaxPool", |c| global(c, Reduction::Max, c.arg(0)?)),
     one("GlobalAveragePool", |c| global(c, Reduction::Mean, c.arg(0)?)),
-    one("GlobalLpPool", |c| p_norm(c, c.arg(0)?, power(c)?, |x| global(c, Reduction::Sum, x))).in_f32(),
-    one("MaxUnpool", max_unpool).note(
-        "an `output_shape` other than the inferred one is refused: the standard and ONNX Runtime disagree on what the indices then mean.",
-    ),
+    one("GlobalLpPool", |c| p_norm(c, c.arg(0)?, power(c)?, |x| global(c, Reduction::Sum, x)))
+        .in_f32(),
+    one("MaxUnpool", max_unpool).note(OTHER_SHAPE),
 ];
 
 pub(super) fn global(c: &Call, kind: Reduction, x: Value) -> Result<Value> {

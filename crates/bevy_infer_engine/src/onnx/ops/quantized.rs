@@ -15,11 +15,14 @@ use crate::{
     onnx::{Call, size, unsupported},
 };
 
+const IN_FLOATS: &str = "computed in floats, like the other `QLinear` operators, so a result near \
+    a rounding tie may differ by one step from an integer runtime's.";
+
 pub(super) const OPERATORS: &[Operator] = &[
     one("QuantizeLinear", quantize_linear),
     one("DequantizeLinear", dequantize_linear),
     many("DynamicQuantizeLinear", |c| dynamic_quantize(c, c.arg(0)?).map(Vec::from)),
-    one("QLinearConv", linear_conv).note("computed in floats, like the other `QLinear` operators, so a result near a rounding tie may differ by one step from an integer runtime's."),
+    one("QLinearConv", linear_conv).note(IN_FLOATS),
     one("QLinearMatMul", linear_matmul),
     one("ConvInteger", conv_integer),
     one("MatMulInteger", matmul_integer),
@@ -28,19 +31,29 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QLinearAdd", |c| linear_binary(c, Binary::Add)),
     one("com.microsoft.QLinearMul", |c| linear_binary(c, Binary::Mul)),
     one("com.microsoft.QLinearSigmoid", |c| linear_unary(c, |c| c.sigmoid(c.arg(0)?))),
-    one("com.microsoft.QLinearLeakyRelu", |c| linear_unary(c, |c| c.leaky_relu(c.arg(0)?, c.float_or("alpha", 0.01)?))),
+    one("com.microsoft.QLinearLeakyRelu", |c| {
+        linear_unary(c, |c| c.leaky_relu(c.arg(0)?, c.float_or("alpha", 0.01)?))
+    }),
     one("com.microsoft.QLinearSoftmax", |c| {
-        linear_unary(c, |c| c.softmax(c.arg(0)?, &softmax_axes(c, c.required("opset", Call::int)?)?))
+        linear_unary(c, |c| {
+            c.softmax(c.arg(0)?, &softmax_axes(c, c.required("opset", Call::int)?)?)
+        })
     }),
     one("com.microsoft.QLinearAveragePool", |c| linear_pool(c, pool::average_pool)),
-    one("com.microsoft.QLinearGlobalAveragePool", |c| linear_pool(c, |c| pool::global(c, Reduction::Mean, c.arg(0)?))),
-    one("com.microsoft.QLinearConv", |c| channels_last(c, c.flag("channels_last", false)?, linear_conv)),
+    one("com.microsoft.QLinearGlobalAveragePool", |c| {
+        linear_pool(c, |c| pool::global(c, Reduction::Mean, c.arg(0)?))
+    }),
+    one("com.microsoft.QLinearConv", |c| {
+        channels_last(c, c.flag("channels_last", false)?, linear_conv)
+    }),
     one("com.microsoft.QLinearConcat", linear_concat),
     one("com.microsoft.QLinearWhere", linear_where),
     one("com.microsoft.QGemm", linear_gemm),
     one("com.microsoft.MatMulIntegerToFloat", matmul_to_float),
     one("com.microsoft.DynamicQuantizeMatMul", dynamic_matmul),
-    one("com.microsoft.MatMulNBits", matmul_of_bits).in_f32().note("the weights are unpacked to floats."),
+    one("com.microsoft.MatMulNBits", matmul_of_bits)
+        .in_f32()
+        .note("the weights are unpacked to floats."),
     one("com.microsoft.QAttention", attention).note(transformer::NO_CACHE),
     many("com.microsoft.QEmbedLayerNormalization", embed_layer_norm),
     many("com.microsoft.DynamicQuantizeLSTM", dynamic_lstm).note("only the weights are quantised."),

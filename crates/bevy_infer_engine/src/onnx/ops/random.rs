@@ -8,10 +8,11 @@ use crate::{
     onnx::{Call, sizes},
 };
 
+const SEEDED: &str = "like all random operators, it draws from the run's seed and the node's \
+    `seed`. The CPU and the GPU draw the same numbers, but not those of other runtimes.";
+
 pub(super) const OPERATORS: &[Operator] = &[
-    one("RandomUniform", |c| uniform(c, declared_type(c)?)).note(
-        "like all random operators, it draws from the run's seed and the node's `seed`. The CPU and the GPU draw the same numbers, but not those of other runtimes.",
-    ),
+    one("RandomUniform", |c| uniform(c, declared_type(c)?)).note(SEEDED),
     one("RandomUniformLike", |c| uniform(c, input_type(c)?)),
     one("RandomNormal", |c| normal(c, declared_type(c)?)),
     one("RandomNormalLike", |c| normal(c, input_type(c)?)),

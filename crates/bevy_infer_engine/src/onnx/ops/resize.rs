@@ -8,7 +8,12 @@ use crate::{
     onnx::{Call, size, sizes},
 };
 
-pub(super) const OPERATORS: &[Operator] = &[one("Resize", resize).note("with `align_corners` and a scale that gives a fractional size, a file from PyTorch maps to the rounded size, as PyTorch and ONNX Runtime do. Any other follows the standard, which maps to the fractional one."), one("Upsample", resize)];
+const ALIGNED_CORNERS: &str = "with `align_corners` and a scale that gives a fractional size, a file \
+    from PyTorch maps to the rounded size, as PyTorch and ONNX Runtime do. Any other follows the \
+    standard, which maps to the fractional one.";
+
+pub(super) const OPERATORS: &[Operator] =
+    &[one("Resize", resize).note(ALIGNED_CORNERS), one("Upsample", resize)];
 
 /// How one axis changes.
 struct Axis {

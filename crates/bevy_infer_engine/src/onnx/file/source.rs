@@ -12,7 +12,7 @@ use crate::{Error, Result, error::ensure};
 const MAX_ATTRIBUTES: usize = 256;
 
 /// The main graph, a subgraph or the body of a function.
-pub(super) struct Body {
+pub(crate) struct Body {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub weights: HashMap<String, Weight>,
@@ -22,7 +22,7 @@ pub(super) struct Body {
     pub captures: BTreeSet<String>,
 }
 
-pub(super) struct SourceNode {
+pub(crate) struct SourceNode {
     /// Its name and operator, for messages.
     pub label: String,
     /// With the domain in front, unless that is the standard one.
@@ -33,7 +33,7 @@ pub(super) struct SourceNode {
     pub attributes: Vec<(String, Attribute)>,
 }
 
-pub(super) enum Attribute {
+pub(crate) enum Attribute {
     Float(f32),
     Int(i64),
     Text(String),
@@ -48,7 +48,7 @@ pub(super) enum Attribute {
 }
 
 /// An operator that the model itself defines.
-pub(super) struct Function {
+pub(crate) struct Function {
     pub body: Body,
     pub defaults: Vec<(String, Attribute)>,
     pub opset: Option<i64>,
@@ -182,7 +182,7 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-pub(super) fn standard_opset(imports: &[OperatorSetIdProto]) -> Option<i64> {
+pub(crate) fn standard_opset(imports: &[OperatorSetIdProto]) -> Option<i64> {
     imports.iter().find(|import| is_standard(&import.domain)).map(|import| import.version)
 }
 

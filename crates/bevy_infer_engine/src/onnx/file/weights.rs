@@ -1,13 +1,15 @@
 //! Tensors as ONNX stores them: inline, sparse or in another file.
 
-use super::{
-    proto::{Bytes, Message, SparseTensorProto, TensorProto},
-    sizes, unsupported,
+use super::proto::{Bytes, Message, SparseTensorProto, TensorProto};
+use crate::{
+    DType, Error, Result, Tensor, TensorType,
+    error::ensure,
+    limits::check_rank,
+    onnx::{sizes, unsupported},
 };
-use crate::{DType, Error, Result, Tensor, TensorType, error::ensure, limits::check_rank};
 
 /// A tensor stored in a model.
-pub(super) enum Weight {
+pub(crate) enum Weight {
     Dense(Tensor),
     /// Zeros, but for `values` at `indices`.
     Sparse {
@@ -22,7 +24,7 @@ pub(super) enum Weight {
 }
 
 /// Where a tensor lies in a file beside the model.
-pub(super) struct External {
+pub(crate) struct External {
     pub file: String,
     pub offset: u64,
     pub ty: TensorType,
@@ -126,7 +128,7 @@ fn inline_tensor(proto: TensorProto) -> Result<Tensor> {
 }
 
 /// The element type that ONNX numbers `code`.
-pub(super) fn dtype(code: i64) -> Result<DType> {
+pub(crate) fn dtype(code: i64) -> Result<DType> {
     let lacking =
         |name| unsupported(format!("{name} tensors; export with floats or 8-bit integers"));
     Ok(match code {

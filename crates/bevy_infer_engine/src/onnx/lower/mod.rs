@@ -1,16 +1,24 @@
 //! Walks a model's graphs, and has each node's operator add its primitives to the builder.
 
+mod attributes;
+mod call;
+mod data;
+mod sequences;
+
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeSet, HashMap},
 };
 
+pub use self::call::Call;
+use self::sequences::Sequences;
 use super::{
-    Argument, Call, Evaluator, Model, ops,
-    sequences::Sequences,
-    source::{Attribute, Body, Function, SourceNode},
-    unsupported,
-    weights::Weight,
+    Argument, Evaluator, Model,
+    file::{
+        source::{Attribute, Body, Function, SourceNode},
+        weights::Weight,
+    },
+    ops, unsupported,
 };
 use crate::{
     Builder, Error, Result, Tensor, TensorType, Value,
@@ -20,33 +28,33 @@ use crate::{
 };
 
 /// One lowering of a model.
-pub(super) struct Lowering<'a> {
-    pub model: &'a Model,
-    pub builder: &'a Builder,
-    pub arguments: &'a [Argument],
-    pub evaluator: Evaluator<'a>,
+pub(crate) struct Lowering<'a> {
+    model: &'a Model,
+    builder: &'a Builder,
+    arguments: &'a [Argument],
+    evaluator: Evaluator<'a>,
     /// Data that has been computed to decide shapes.
-    pub known: RefCell<HashMap<Value, Tensor>>,
-    pub host_nodes: RefCell<BTreeSet<String>>,
-    pub sequences: Sequences,
+    known: RefCell<HashMap<Value, Tensor>>,
+    host_nodes: RefCell<BTreeSet<String>>,
+    sequences: Sequences,
     /// Dequantised constants, as their whole numbers and their scale.
-    pub factors: RefCell<HashMap<Value, (Value, Value)>>,
+    factors: RefCell<HashMap<Value, (Value, Value)>>,
     /// The stream of the next random operator.
-    pub next_stream: Cell<u32>,
+    next_stream: Cell<u32>,
     lowered_nodes: Cell<usize>,
     /// How many of the builder's values have been held against the limits.
     checked_values: Cell<usize>,
 }
 
 /// The names that the nodes of one body can see.
-pub(super) struct Scope<'a> {
+struct Scope<'a> {
     body: &'a Body,
     /// An optional input that the caller of a function left out has no value.
     values: HashMap<&'a str, Option<Value>>,
     parent: Option<&'a Scope<'a>>,
     /// The attributes of the call to the enclosing function.
     attributes: &'a [(&'a str, &'a Attribute)],
-    pub opset: i64,
+    opset: i64,
     depth: usize,
 }
 
@@ -101,7 +109,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers a branch or one trip of a loop, which sees the names of `parent`.
-    pub fn subgraph(&self, parent: &Scope, body: &Body, inputs: &[Value]) -> Result<Vec<Value>> {
+    fn subgraph(&self, parent: &Scope, body: &Body, inputs: &[Value]) -> Result<Vec<Value>> {
         let (takes, given) = (body.inputs.len(), inputs.len());
         ensure!(takes == given, "its subgraph takes {takes} inputs, but gets {given}");
         let values = bind(body, inputs.iter().copied().map(Some));
@@ -207,7 +215,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    pub fn weight(&self, weight: &Weight) -> Result<Value> {
+    fn weight(&self, weight: &Weight) -> Result<Value> {
         let b = self.builder;
         let tensor = match weight {
             Weight::Dense(tensor) => tensor,
@@ -233,7 +241,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Holds all that has been added to the graph since the last call against the limits.
-    pub fn check_growth(&self) -> Result<()> {
+    fn check_growth(&self) -> Result<()> {
         let limits = &self.model.limits;
         self.builder.with_graph(|graph| {
             let count = graph.values().len();

@@ -2,13 +2,72 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Argument, lower::Lowering};
-use crate::{Builder, Error, Result, Tensor, Value, cpu, graph::Op};
+use super::{Call, Lowering};
+use crate::{
+    Argument, Builder, Error, Result, Tensor, Value, cpu,
+    error::ensure,
+    graph::{Element, Op},
+    limits::check_rank,
+    onnx::product,
+};
+
+impl Call<'_> {
+    /// The data of a value that decides a shape or a branch. Unless the value is a constant, the
+    /// graph then holds only for the inputs that it was lowered with.
+    pub fn data(&self, value: Value) -> Result<Tensor> {
+        self.data_keeping(value, &[])
+    }
+
+    /// As [`data`](Self::data), remembering those of `keep` that are computed on the way.
+    pub(crate) fn data_keeping(&self, value: Value, keep: &[Value]) -> Result<Tensor> {
+        Ok(self.lowering.data(&[value], keep, &self.node.label)?.remove(0))
+    }
+
+    /// The data of the values that an operator is computed from on the CPU.
+    pub(crate) fn host_data(&self, values: &[Value]) -> Result<Vec<Tensor>> {
+        if values.iter().any(|&value| self.as_constant(value).is_none()) {
+            self.lowering.note_host_node(&self.node.label);
+        }
+        let data = self.lowering.data(values, &[], &self.node.label)?;
+        self.spend_on_folding(data.iter().map(|tensor| tensor.ty().len() as u64).sum())?;
+        Ok(data)
+    }
+
+    /// The data of a list of numbers, such as a shape.
+    pub(crate) fn list<T: Element>(&self, value: Value) -> Result<Vec<T>> {
+        self.check_table(&self.shape(value))?;
+        Ok(self.data(value)?.to_vec())
+    }
+
+    /// The data of a single number.
+    pub(crate) fn number<T: Element>(&self, value: Value) -> Result<T> {
+        ensure!(self.ty(value).len() == 1, "{} stands where one number must", self.ty(value));
+        Ok(self.list(value)?[0])
+    }
+
+    /// Integers that were the attribute `name` in older opsets, and are input `index` now.
+    pub(crate) fn ints_or_input(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        match self.optional(index) {
+            Some(value) => self.list(value).map(Some),
+            None => Ok(self.ints(name)?.map(<[i64]>::to_vec)),
+        }
+    }
+
+    /// Counts a table of numbers against the limits, before it is computed on the CPU.
+    pub(crate) fn check_table(&self, shape: &[usize]) -> Result<()> {
+        // Tables are built in 64 bits, with a copy or two alive at once.
+        const BYTES_PER_ENTRY: u64 = 32;
+        check_rank(shape.len())?;
+        let entries = product(shape) as u64;
+        self.check_room(entries.saturating_mul(BYTES_PER_ENTRY))?;
+        self.spend_on_folding(entries)
+    }
+}
 
 impl Lowering<'_> {
     /// The data of `wanted`, for the node `label`. Those of `keep` that are computed on the way
     /// are remembered, so that a loop does not start over on each trip.
-    pub fn data(&self, wanted: &[Value], keep: &[Value], label: &str) -> Result<Vec<Tensor>> {
+    fn data(&self, wanted: &[Value], keep: &[Value], label: &str) -> Result<Vec<Tensor>> {
         let mut missing = Vec::new();
         for &value in wanted {
             if self.at_hand(value)?.is_none() {
@@ -23,7 +82,7 @@ impl Lowering<'_> {
         found.map(|data| Ok(data?.expect("it has just been computed"))).collect()
     }
 
-    pub fn note_host_node(&self, label: &str) {
+    pub(super) fn note_host_node(&self, label: &str) {
         self.host_nodes.borrow_mut().insert(label.into());
     }
 

@@ -1,21 +1,30 @@
 //! Decodes an `.onnx` file, and says why where it is none.
 
+mod census;
+pub mod proto;
+pub(super) mod signature;
+pub(super) mod source;
+pub(super) mod weights;
+
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
 };
 
-use super::{
-    Signature, census, ops,
+use self::{
     proto::{Bytes, Message, ModelProto, ValueInfoProto},
+    signature::Signature,
     source::{Body, Function, standard_opset},
-    unsupported,
     weights::External,
 };
+use super::unsupported;
 use crate::{Error, Limits, Result, error::ensure};
 
+/// The newest version of the standard operators whose meaning is known here.
+pub(super) const NEWEST_OPSET: i64 = 27;
+
 /// All that the model's own file holds.
-pub(super) struct File {
+pub(crate) struct File {
     pub body: Body,
     pub functions: HashMap<String, Function>,
     pub opset: i64,
@@ -35,12 +44,9 @@ impl File {
             ModelProto::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error))?;
         let graph = proto.graph.ok_or_else(|| not_a_model(&bytes, &"it has no graph"))?;
         let opset = match standard_opset(&proto.opset_import) {
-            Some(opset @ 1..=ops::NEWEST_OPSET) => opset,
+            Some(opset @ 1..=NEWEST_OPSET) => opset,
             Some(opset) => {
-                return unsupported(format!(
-                    "opset {opset}; export with {} or older",
-                    ops::NEWEST_OPSET
-                ));
+                return unsupported(format!("opset {opset}; export with {NEWEST_OPSET} or older"));
             }
             // The list of opsets came with the third version of the format.
             None if proto.opset_import.is_empty() && proto.ir_version >= 3 => {

@@ -1,5 +1,7 @@
 //! The part of ONNX's protobuf schema that the engine reads. Other fields are skipped.
 
+#![expect(missing_docs, reason = "named as in ONNX's schema")]
+
 pub use prost::{Message, bytes::Bytes};
 
 #[derive(Clone, PartialEq, Message)]

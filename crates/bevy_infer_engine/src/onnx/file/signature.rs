@@ -4,10 +4,14 @@ use std::fmt;
 
 use super::{
     proto::{Dimension, TensorTypeProto, ValueInfoProto},
-    size, unsupported,
     weights::dtype,
 };
-use crate::{DType, Error, Result, TensorType, error::printable, limits::check_rank};
+use crate::{
+    DType, Error, Result, TensorType,
+    error::printable,
+    limits::check_rank,
+    onnx::{size, unsupported},
+};
 
 /// An input or output as the model declares it. Lowering finds the true types of outputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +34,7 @@ pub enum Dim {
 }
 
 impl Signature {
-    /// A declaration for [`Model::from_fn`](super::Model::from_fn). An axis of `None` is free.
+    /// A declaration for [`Model::from_fn`](crate::Model::from_fn). An axis of `None` is free.
     pub fn new(name: impl Into<String>, dtype: DType, extents: &[Option<usize>]) -> Self {
         let dims = extents.iter().map(|extent| extent.map_or(Dim::Free(String::new()), Dim::Fixed));
         Self { name: name.into(), dtype, dims: Some(dims.collect()) }
