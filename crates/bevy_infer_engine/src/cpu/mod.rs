@@ -15,7 +15,7 @@ use walk::Layout;
 
 use crate::{
     Error, Graph, Result, Tensor, Value,
-    graph::{Node, Op},
+    graph::{Node, Op, seed_words},
 };
 
 /// Beyond this many elements, a table of what to read costs more than it saves.
@@ -52,7 +52,7 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor], seed: u64) -> Result<Vec<Tenso
         let operands: Vec<_> = sources(graph, value).iter().map(|&v| read(&live, v)).collect();
         let result = match (&node.op, reduced_view(graph, node)) {
             (&Op::Input(index), _) => Ok(inputs[index].clone()),
-            (Op::Seed, _) => Tensor::new([2], vec![seed as u32, (seed >> 32) as u32]),
+            (Op::Seed, _) => Tensor::new([2], seed_words(seed).into()),
             (Op::Reduce { kind, axes }, Some((_, layout))) => with_number!(operands[0].dtype(),
                 T => axis::reduce::<T>(*kind, &operands[0], &layout, axes, &node.ty)),
             _ => evaluate_node(node, &operands),

@@ -36,7 +36,31 @@ impl Graph {
         for port in self.outputs() {
             b.output(&port.name, batch.repeated(lifted[port.value.0])?);
         }
-        Ok(Self { limits: self.limits, ..batch.b.finish() })
+        Ok(self.succeeded_by(batch.b))
+    }
+
+    /// The graph that runs this one on each of `count` items. Inputs for which `is_per_item` holds
+    /// gain a first axis, and the others are shared. Each output has the items along its first
+    /// axis, which is a new one unless the old one had extent 1.
+    pub fn for_items(&self, count: usize, is_per_item: impl Fn(usize) -> bool) -> Result<Self> {
+        let b = Builder::new();
+        let widened = |shape: &[usize]| [&[count], shape].concat();
+        let mut inputs = Vec::new();
+        for (index, port) in self.inputs().iter().enumerate() {
+            let ty = self.ty(port.value);
+            inputs.push(match is_per_item(index) {
+                true => b.input(&port.name, TensorType::new(ty.dtype, widened(&ty.shape)))?,
+                false => b.broadcast(b.input(&port.name, ty.clone())?, &widened(&ty.shape))?,
+            });
+        }
+        let items = b.iota(&TensorType::new(DType::U32, [count, 2]), 0)?;
+        inputs.push(b.add(b.unsqueeze(b.seed(), 0)?, items)?);
+        let results = b.splice(&self.batched(count)?, &inputs, |_, _| Ok(None))?;
+        for (port, result) in self.outputs().iter().zip(results) {
+            let has_batch = self.ty(port.value).shape.first() == Some(&1);
+            b.output(&port.name, if has_batch { b.squeeze(result, &[1])? } else { result });
+        }
+        Ok(self.succeeded_by(b))
     }
 }
 

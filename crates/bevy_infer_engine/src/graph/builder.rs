@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc};
 use super::{
     DType, Element, Graph, Node, Op, Port, Tensor, TensorType, Value,
     budget::{Spent, work},
+    seed_words,
 };
 use crate::{Limits, Result, cpu, error::ensure};
 
@@ -150,8 +151,7 @@ impl Builder {
 
     /// Turns the seed into a constant, so that every run draws the same numbers.
     pub(crate) fn fix_seed(&self, seed: u64) -> Result<Tensor> {
-        let (value, words) =
-            (self.seed(), Tensor::new([2], vec![seed as u32, (seed >> 32) as u32])?);
+        let (value, words) = (self.seed(), Tensor::new([2], seed_words(seed).into())?);
         self.state.borrow_mut().graph.nodes[value.0].op = Op::Constant(words.clone());
         Ok(words)
     }

@@ -48,6 +48,11 @@ impl DType {
     pub fn is_signed_integer(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
+
+    /// `f32` for the 16-bit floats, and else the type itself.
+    pub(crate) fn widened(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+    }
 }
 
 impl fmt::Display for DType {

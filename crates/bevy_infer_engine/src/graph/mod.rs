@@ -29,6 +29,7 @@ pub use element::{Element, Scalar};
 pub use math::Operand;
 pub use op::{Binary, Conv, ConvAxis, Coordinate, Op, PadMode, Reduction, Unary};
 pub use pool::Window;
+pub(crate) use random::seed_words;
 pub(crate) use resize::Filter;
 pub use resize::Interpolation;
 pub use tensor::Tensor;

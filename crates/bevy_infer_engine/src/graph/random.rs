@@ -51,3 +51,8 @@ impl Builder {
         self.mul(self.add(step, 0.5)?, 0.5f64.powi(23))
     }
 }
+
+/// A seed as [`Op::Seed`](super::Op::Seed) holds it.
+pub(crate) fn seed_words(seed: u64) -> [u32; 2] {
+    [seed as u32, (seed >> 32) as u32]
+}

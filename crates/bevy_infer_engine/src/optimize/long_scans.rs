@@ -2,7 +2,7 @@
 //! and a scan of their totals then carries each block on from the ones before.
 
 use crate::{
-    Builder, DType, Result, Value,
+    Builder, Result, Value,
     graph::{Binary, Node, Op},
 };
 
@@ -18,8 +18,7 @@ pub(super) fn split(b: &Builder, node: &Node) -> Result<Option<Value>> {
         return Ok(None);
     }
     let (dtype, last) = (node.ty.dtype, node.ty.rank() - 1);
-    let wide = if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype };
-    let lines = b.move_axis(b.cast(node.operands[0], wide)?, axis, last)?;
+    let lines = b.move_axis(b.cast(node.operands[0], dtype.widened())?, axis, last)?;
     let scanned = scan_lines(b, combine, lines)?;
     b.cast(b.move_axis(scanned, last, axis)?, dtype).map(Some)
 }

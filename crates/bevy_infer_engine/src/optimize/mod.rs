@@ -12,10 +12,7 @@ mod softmax;
 mod upsampled_conv;
 mod variance;
 
-use crate::{
-    Builder, Graph, Result, Value,
-    graph::{Node, Op},
-};
+use crate::{Builder, Graph, Port, Result, Value, graph::Node};
 
 /// The graph after every pass.
 pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
@@ -43,23 +40,20 @@ fn rewrite(
     mut replace: impl FnMut(&Builder, &Node) -> Result<Option<Value>>,
 ) -> Result<Graph> {
     let b = Builder::new();
-    let mut rebuilt: Vec<Value> = Vec::with_capacity(graph.values().len());
-    for value in graph.values() {
-        let mut node = graph.node(value).clone();
-        node.operands.iter_mut().for_each(|operand| *operand = rebuilt[operand.0]);
-        b.set_label(graph.label(value));
-        rebuilt.push(match &node.op {
-            Op::Input(index) => b.input(&graph.inputs()[*index].name, node.ty)?,
-            Op::Constant(tensor) => b.constant(tensor.clone()),
-            Op::Seed => b.seed(),
-            _ => match replace(&b, &node)? {
-                Some(replacement) => replacement,
-                None => b.push(node.op, &node.operands, node.ty)?,
-            },
-        });
-    }
-    for port in graph.outputs() {
-        b.output(&port.name, rebuilt[port.value.0]);
-    }
+    let results = b.splice(graph, &b.inputs_of(graph)?, |_, node| replace(&b, node))?;
+    b.outputs_of(graph, results);
     Ok(graph.succeeded_by(b))
+}
+
+impl Builder {
+    /// Adds the inputs of `graph` as the next ones here.
+    fn inputs_of(&self, graph: &Graph) -> Result<Vec<Value>> {
+        let input = |port: &Port| self.input(&port.name, graph.ty(port.value).clone());
+        graph.inputs().iter().map(input).collect()
+    }
+
+    /// Adds `values` as outputs, under the names that `graph` gives its own.
+    fn outputs_of(&self, graph: &Graph, values: Vec<Value>) {
+        graph.outputs().iter().zip(values).for_each(|(port, value)| self.output(&port.name, value));
+    }
 }

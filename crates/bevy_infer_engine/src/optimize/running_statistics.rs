@@ -24,16 +24,15 @@ impl Graph {
             return Ok(None);
         }
         let b = Builder::new();
-        let inputs = graph.inputs().iter();
-        let inputs = inputs.map(|port| b.input(&port.name, graph.ty(port.value).clone()));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = b.inputs_of(&graph)?;
         let earlier = b.input("earlier statistics", TensorType::new(DType::F32, [length]))?;
         let kept = b.input("share of statistics kept", TensorType::new(DType::F32, [1]))?;
 
         let mut used = Vec::new();
-        let results = b.splice(&graph, &inputs, |original, value| {
-            let Some(&start) = places.get(&original) else { return Ok(value) };
-            let ty = graph.ty(original);
+        let results = b.splice(&graph, &inputs, |original, node| {
+            let Some(&start) = places.get(&original) else { return Ok(None) };
+            let ty = &node.ty;
+            let value = b.push(node.op.clone(), &node.operands, ty.clone())?;
             let old = b.reshape(b.slice(earlier, 0, start, ty.len(), 1)?, &ty.shape)?;
             let new = b.cast(value, DType::F32)?;
             // A statistic that has overflowed is neither kept, nor let into one that is frozen.
@@ -42,11 +41,9 @@ impl Graph {
                 (b.select(is_finite(old)?, old, new)?, b.select(is_finite(new)?, new, old)?);
             let mixed = b.mul_add(old, kept, b.mul(new, b.sub(1.0, kept)?)?)?;
             used.push(b.flatten(mixed)?);
-            b.cast(mixed, ty.dtype)
+            b.cast(mixed, ty.dtype).map(Some)
         })?;
-        for (port, result) in graph.outputs().iter().zip(results) {
-            b.output(&port.name, result);
-        }
+        b.outputs_of(&graph, results);
         b.output("statistics", b.concat(&used, 0)?);
         Ok(Some(self.succeeded_by(b)))
     }

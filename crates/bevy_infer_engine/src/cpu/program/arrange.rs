@@ -12,14 +12,14 @@ use crate::{
 /// padding, and has the channels of its data and of its result on the last axis.
 pub(super) fn arrange(graph: &Graph) -> Result<Option<Graph>> {
     let gains = |value| match graph.node(value) {
-        Node { op: Op::MatMul, ty, .. } => wide(ty.dtype) != ty.dtype,
+        Node { op: Op::MatMul, ty, .. } => ty.dtype.widened() != ty.dtype,
         node => matches!(node.op, Op::Conv(_)),
     };
     if !graph.values().any(gains) {
         return Ok(None);
     }
-    let arranger = Arranger(Builder::new(), *graph.limits());
-    let b = &arranger.0;
+    let arranger = Arranger { b: Builder::new(), limits: *graph.limits() };
+    let b = &arranger.b;
     let mut placed: Vec<Placed> = Vec::new();
     for value in graph.values() {
         let node = graph.node(value);
@@ -34,18 +34,14 @@ pub(super) fn arrange(graph: &Graph) -> Result<Option<Graph>> {
                 continue;
             }
         };
-        placed.push(arranger.plain(b.cast(plain, wide(node.ty.dtype))?));
+        placed.push(arranger.plain(b.cast(plain, node.ty.dtype.widened())?));
     }
     for port in graph.outputs() {
         let ty = graph.ty(port.value);
         let plain = arranger.in_order(&placed[port.value.0], &natural(ty.rank()))?;
         b.output(&port.name, b.cast(plain, ty.dtype)?);
     }
-    Ok(Some(arranger.0.finish()))
-}
-
-fn wide(dtype: DType) -> DType {
-    if dtype.is_float() && dtype != DType::F64 { DType::F32 } else { dtype }
+    Ok(Some(graph.succeeded_by(arranger.b)))
 }
 
 /// A tensor whose axis `order[i]` is axis `i` of `value`.
@@ -55,7 +51,10 @@ struct Placed {
     order: Vec<usize>,
 }
 
-struct Arranger(Builder, Limits);
+struct Arranger {
+    b: Builder,
+    limits: Limits,
+}
 
 fn natural(rank: usize) -> Vec<usize> {
     (0..rank).collect()
@@ -83,11 +82,11 @@ fn order_by(keys: impl Iterator<Item = Option<usize>>) -> Vec<usize> {
 
 impl Arranger {
     fn plain(&self, value: Value) -> Placed {
-        Placed { value, order: natural(self.0.rank(value)) }
+        Placed { value, order: natural(self.b.rank(value)) }
     }
 
     fn shape(&self, x: &Placed) -> Vec<usize> {
-        let stored = self.0.shape(x.value);
+        let stored = self.b.shape(x.value);
         (0..stored.len()).map(|axis| stored[place_of(axis, &x.order)]).collect()
     }
 
@@ -100,20 +99,20 @@ impl Arranger {
 
     fn in_order(&self, x: &Placed, order: &[usize]) -> Result<Value> {
         if self.lies_as(x, order, |_| true) {
-            return self.0.reshape(x.value, &permuted(&self.shape(x), order));
+            return self.b.reshape(x.value, &permuted(&self.shape(x), order));
         }
         let places: Vec<_> = order.iter().map(|&axis| place_of(axis, &x.order)).collect();
-        self.0.transpose(x.value, &places)
+        self.b.transpose(x.value, &places)
     }
 
     fn node(&self, node: &Node, operands: &[Placed]) -> Result<Placed> {
-        let (b, plain) = (&self.0, natural(node.ty.rank()));
+        let (b, plain) = (&self.b, natural(node.ty.rank()));
         let mut op = node.op.clone();
         let order = match (&op, operands) {
             (Op::Reshape, [x]) => return self.reshape(x, &node.ty.shape),
             (Op::View(coordinates), [x]) => return self.view(x, &node.ty.shape, coordinates),
             (Op::Cast, [x]) => {
-                let value = b.cast(b.cast(x.value, node.ty.dtype)?, wide(node.ty.dtype))?;
+                let value = b.cast(b.cast(x.value, node.ty.dtype)?, node.ty.dtype.widened())?;
                 return Ok(Placed { value, ..x.clone() });
             }
             (Op::Conv(conv), [x, weights])
@@ -123,7 +122,7 @@ impl Arranger {
             }
             (Op::Conv(_) | Op::MatMul | Op::Wgsl(_) | Op::Scatter { .. } | Op::Iota { .. }, _) => {
                 let operands = operands.iter().map(|x| self.in_order(x, &natural(x.order.len())));
-                let ty = TensorType::new(wide(node.ty.dtype), &*node.ty.shape);
+                let ty = TensorType::new(node.ty.dtype.widened(), &*node.ty.shape);
                 return Ok(self.plain(b.push(op, &operands.collect::<Result<Vec<_>>>()?, ty)?));
             }
             // Elements are summed, and their positions counted, in the order of the model.
@@ -150,7 +149,7 @@ impl Arranger {
             _ => {}
         }
         let operands = operands.iter().map(|x| self.in_order(x, &order));
-        let ty = TensorType::new(wide(node.ty.dtype), permuted(&node.ty.shape, &order));
+        let ty = TensorType::new(node.ty.dtype.widened(), permuted(&node.ty.shape, &order));
         Ok(Placed { value: b.push(op, &operands.collect::<Result<Vec<_>>>()?, ty)?, order })
     }
 
@@ -169,7 +168,7 @@ impl Arranger {
             }))
         };
         let (stored, order) = (self.in_order(x, &order(&source, &old))?, order(shape, &new));
-        Ok(Placed { value: self.0.reshape(stored, &permuted(shape, &order))?, order })
+        Ok(Placed { value: self.b.reshape(stored, &permuted(shape, &order))?, order })
     }
 
     /// Each axis of the result lies where the axis that it walks does.
@@ -179,14 +178,14 @@ impl Arranger {
         let order = order_by((0..shape.len()).map(walked));
         let steps = coordinates.iter_mut().flat_map(|coordinate| &mut coordinate.steps);
         steps.for_each(|(axis, _)| *axis = place_of(*axis, &order));
-        Ok(Placed { value: self.0.view(x.value, &permuted(shape, &order), coordinates)?, order })
+        Ok(Placed { value: self.b.view(x.value, &permuted(shape, &order), coordinates)?, order })
     }
 
     fn conv(&self, x: &Placed, weights: Value, conv: &Conv, shape: &[usize]) -> Result<Placed> {
         if let Some(axis) = conv.axes.iter().position(|axis| axis.spread > 1) {
             return self.conv_in_phases(x, weights, conv, shape, axis);
         }
-        let b = &self.0;
+        let b = &self.b;
         let order: Vec<_> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
         let mut padding = vec![(0, 0); shape.len()];
         for (amounts, axis) in padding[1..].iter_mut().zip(&conv.axes) {
@@ -213,7 +212,7 @@ impl Arranger {
         shape: &[usize],
         spatial: usize,
     ) -> Result<Placed> {
-        let (b, axis) = (&self.0, spatial + 2);
+        let (b, axis) = (&self.b, spatial + 2);
         let ConvAxis { stride, dilation, spread, pad_before, .. } = conv.axes[spatial];
         let (taps, period) = (b.extent(weights, axis)?, spread as isize);
         let reach =
@@ -221,7 +220,7 @@ impl Arranger {
         let first = reach(0, 0).div_euclid(period);
         let span = (reach(spread - 1, taps - 1).div_euclid(period) - first + 1) as usize;
         let each = b.ty(weights).bytes() / taps as u64;
-        self.1.check_plan((spread as u64).saturating_mul(span as u64).saturating_mul(each))?;
+        self.limits.check_plan((spread as u64).saturating_mul(span as u64).saturating_mul(each))?;
         // The tap after the last is zero.
         let mut sources = vec![taps as i64; spread * span];
         for (phase, tap) in (0..spread).flat_map(|phase| (0..taps).map(move |tap| (phase, tap))) {

@@ -21,14 +21,15 @@ use plan::Plan;
 
 use crate::{
     Graph, Result, Tensor,
-    graph::{check_input, check_input_count},
+    graph::{check_input, check_input_count, seed_words},
 };
 
 /// A graph with its buffers planned and its weights packed, which runs on the calling thread.
 ///
 /// An element's bits do not depend on how many rows are computed beside it. After the first run,
 /// [`execute`](Self::execute) allocates only for computed indices, sorts, products of integers
-/// or `f64`, convolutions with computed weights, and tensors of millions of elements. A clone has its own buffers and shares the rest.
+/// or `f64`, convolutions with computed weights, and tensors of millions of elements.
+/// A clone has its own buffers and shares the rest.
 #[derive(Clone)]
 pub struct Program {
     plan: Arc<Plan>,
@@ -50,7 +51,7 @@ impl Program {
 
     fn sharing(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
         let arranged = arrange::arrange(graph)?;
-        let plan = Plan::new(arranged.as_ref().unwrap_or(graph), *graph.limits(), weights)?;
+        let plan = Plan::new(arranged.as_ref().unwrap_or(graph), weights)?;
         let buffers = plan.buffer_bytes.iter().map(|&bytes| Buffer::new(bytes)).collect();
         Ok(Self { plan: Arc::new(plan), buffers, scratch: Scratch::default() })
     }
@@ -69,7 +70,7 @@ impl Program {
     /// Sets the seed of random operators. It starts at 0.
     pub fn set_seed(&mut self, seed: u64) {
         if let Some(buffer) = self.plan.seed {
-            self.buffers[buffer].room(2).copy_from_slice(&[seed as u32, (seed >> 32) as u32]);
+            self.buffers[buffer].room(2).copy_from_slice(&seed_words(seed));
         }
     }
 

@@ -6,7 +6,7 @@ use super::{
     matrix::PackedWeights,
     memory::{Kernel, Place, Store},
 };
-use crate::{Graph, Limits, Result, TensorType, Value, graph::Op};
+use crate::{Graph, Result, TensorType, Value, graph::Op};
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -32,7 +32,7 @@ pub(super) struct Input {
 }
 
 impl Plan {
-    pub fn new(graph: &Graph, limits: Limits, weights: &mut PackedWeights) -> Result<Self> {
+    pub fn new(graph: &Graph, weights: &mut PackedWeights) -> Result<Self> {
         let fusion = Fusion::new(graph);
         let homes = &fusion.homes;
         let home = |value: Value| homes[value.0].0;
@@ -69,7 +69,7 @@ impl Plan {
                     let sources = fusion.sources(graph, value);
                     buffers[value.0] = plan.buffer(bytes(value), &mut free);
                     // Before the kernel, whose tables grow with its tensors.
-                    limits.check_plan(plan.bytes())?;
+                    graph.limits().check_plan(plan.bytes())?;
                     plan.steps.push(Step {
                         kernel: kernels::choose(graph, value, &fusion, weights)?,
                         operands: sources.iter().map(|&source| place(&buffers, source)).collect(),
@@ -92,7 +92,7 @@ impl Plan {
             buffer: buffers[port.value.0],
         }));
         plan.outputs.extend(graph.outputs().iter().map(|port| place(&buffers, port.value)));
-        limits.check_plan(plan.bytes())?;
+        graph.limits().check_plan(plan.bytes())?;
         Ok(plan)
     }
 

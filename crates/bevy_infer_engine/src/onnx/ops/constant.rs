@@ -1,6 +1,6 @@
 //! Operators that make tensors from attributes and shapes, or change their type.
 
-use super::{Operator, one, widened};
+use super::{Operator, one};
 use crate::{
     DType, Error, Result, Tensor, TensorType, Value,
     error::ensure,
@@ -77,7 +77,7 @@ fn range(c: &Call) -> Result<Value> {
         let steps = ((distance * step.signum()).max(0) as u128).div_ceil(step.unsigned_abs());
         steps.try_into().unwrap_or(i64::MAX)
     };
-    let wide = widened(dtype);
+    let wide = dtype.widened();
     let known = |value| c.reshape(c.constant(c.data(value)?.cast(wide)), &[]);
     let counts = c.iota(&TensorType::new(wide, [size(len.max(0))?]), 0)?;
     c.cast(c.mul_add(counts, known(delta)?, known(start)?)?, dtype)

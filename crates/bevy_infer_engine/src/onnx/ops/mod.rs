@@ -106,16 +106,11 @@ impl Operator {
             return lower(c);
         }
         let dtype = c.dtype(c.arg(0)?);
-        let widen = |index| c.optional(index).map(|x| c.cast(x, widened(c.dtype(x)))).transpose();
+        let widen = |index| c.optional(index).map(|x| c.cast(x, c.dtype(x).widened())).transpose();
         let inputs = (0..c.input_count()).map(widen).collect::<Result<Vec<_>>>()?;
-        let narrow = |y| if c.dtype(y) == widened(dtype) { c.cast(y, dtype) } else { Ok(y) };
+        let narrow = |y| if c.dtype(y) == dtype.widened() { c.cast(y, dtype) } else { Ok(y) };
         c.with_inputs(inputs).run(&lower)?.into_iter().map(narrow).collect()
     }
-}
-
-/// `f32` for the 16-bit floats, and else the type itself.
-fn widened(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 /// Applies a function of real numbers. Integers go through a float type that holds them.

@@ -1,6 +1,6 @@
 //! Normalisation.
 
-use super::{Operator, add_optional, many, one, reduce::p_norm, widened};
+use super::{Operator, add_optional, many, one, reduce::p_norm};
 use crate::{
     Result, Value,
     error::ensure,
@@ -102,7 +102,7 @@ fn trailing_axes(c: &Call, x: Value) -> Result<Vec<usize>> {
 /// Gives the result, and the mean and inverse deviation, which are never narrower than `f32`.
 pub(super) fn layer_norm(c: &Call, default_epsilon: f32) -> Result<Vec<Value>> {
     let dtype = c.dtype(c.arg(0)?);
-    let widen = |x| c.cast(x, widened(dtype));
+    let widen = |x| c.cast(x, dtype.widened());
     let x = widen(c.arg(0)?)?;
     let (axes, epsilon) = (trailing_axes(c, x)?, epsilon_or(c, default_epsilon)?);
     let y = c.mul(c.standardize(x, &axes, 1.0, epsilon)?, widen(c.arg(1)?)?)?;

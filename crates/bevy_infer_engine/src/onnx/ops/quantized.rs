@@ -6,7 +6,7 @@ use super::{
     add_optional,
     conv::{channels_last, conv},
     integer_product::{Terms, exactly},
-    many, matrix, one, pool, recurrent, shape, transformer, widened,
+    many, matrix, one, pool, recurrent, shape, transformer,
 };
 use crate::{
     DType, Result, Value,
@@ -99,7 +99,7 @@ fn parameter(c: &Call, index: usize, x: Value, along: Along) -> Result<Option<Va
 
 fn scale(c: &Call, index: usize, x: Value, along: Along) -> Result<Value> {
     let scale = parameter(c, index, x, along)?.map_or_else(|| c.arg(index), Ok)?;
-    c.cast(scale, widened(c.dtype(scale)))
+    c.cast(scale, c.dtype(scale).widened())
 }
 
 /// The input at `data` less the zero point at `zero`, as `dtype`.
