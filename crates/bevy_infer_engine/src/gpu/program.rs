@@ -215,17 +215,13 @@ impl Program {
         self.readback_of(&(0..self.outputs.len()).collect::<Vec<_>>())
     }
 
-    /// A readback of some outputs, in the order given.
+    /// A readback of some outputs, in the order given. With none, it only tells whether an f16 has
+    /// overflowed in any run so far.
     pub fn readback_of(&self, outputs: &[usize]) -> Readback {
         let outputs = outputs.iter().map(|&index| &self.outputs[index]);
         let sources =
             outputs.map(|output| (output.ty.clone(), self.buffers[output.buffer].clone()));
         Readback::new(&self.gpu.device, self.buffers[self.overflow].clone(), sources.collect())
-    }
-
-    /// A readback of no output, which only tells whether an f16 has overflowed in any run so far.
-    pub fn status_readback(&self) -> Readback {
-        self.readback_of(&[])
     }
 
     /// The GPU memory of the program's tensors and weights.

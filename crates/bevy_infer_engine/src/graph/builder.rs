@@ -68,7 +68,7 @@ impl Builder {
     }
 
     /// Records that the data of an input decided a shape or a branch.
-    pub fn mark_decisive(&self, input: usize) {
+    pub(crate) fn mark_decisive(&self, input: usize) {
         let inputs = &mut self.state.borrow_mut().graph.decisive_inputs;
         if !inputs.contains(&input) {
             inputs.push(input);

@@ -124,7 +124,7 @@ impl Graph {
     }
 
     /// Refuses tensors that are not exactly the graph's inputs in number and type.
-    pub fn check_inputs(&self, tensors: &[Tensor]) -> Result<()> {
+    pub(crate) fn check_inputs(&self, tensors: &[Tensor]) -> Result<()> {
         check_input_count(self.inputs.len(), tensors.len())?;
         let mut pairs = self.inputs.iter().zip(tensors);
         pairs.try_for_each(|(port, tensor)| check_input(&port.name, self.ty(port.value), tensor))

@@ -166,7 +166,7 @@ pub enum Binary {
 
 impl Binary {
     /// Whether the result is a boolean, whatever the operands are.
-    pub fn is_comparison(self) -> bool {
+    pub(super) fn is_comparison(self) -> bool {
         matches!(self, Self::Equal | Self::Less | Self::LessOrEqual)
     }
 }
@@ -199,7 +199,7 @@ impl Coordinate {
     }
 
     /// The axis of the result that this coordinate equals, if there is one.
-    pub fn as_axis(&self) -> Option<usize> {
+    pub(super) fn as_axis(&self) -> Option<usize> {
         match self.steps[..] {
             [(axis, 1)] if self.start == 0 && self.divisor == 1 => Some(axis),
             _ => None,

@@ -1,3 +1,5 @@
+//! Devices at each tier, and graphs with the CPU's results to hold the GPU against.
+
 use std::sync::LazyLock;
 
 use bevy_infer_engine::{

@@ -1,3 +1,5 @@
+//! Standard operators, and how operators are found, refused and replaced.
+
 use bevy_infer_engine::{
     Argument, DType, Model, Result, Signature, Tensor, Value, cpu,
     graph::Op,
@@ -121,6 +123,13 @@ fn an_inexact_scale_still_lands_on_whole_positions() {
         let net = net.with("coordinate_transformation_mode", mapping).with("nearest_mode", "floor");
         net.assert_gives(&[list(&expected)]);
     }
+}
+
+/// The example in `docs/architecture.md`.
+#[test]
+fn celu_scales_its_exponent() {
+    let net = unary("Celu x", list(&[-2.0f32, 3.0])).with("alpha", 2.0);
+    net.assert_gives(&[list(&[2.0 * ((-1.0f32).exp() - 1.0), 3.0])]);
 }
 
 #[test]
