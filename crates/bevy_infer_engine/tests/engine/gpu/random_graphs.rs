@@ -3,7 +3,7 @@
 use bevy_infer_engine::{
     DType, Error, Result, Tensor, Value,
     gpu::Tier,
-    graph::{Binary, PadMode, Reduction, Unary},
+    graph::{Binary, Interpolation, PadMode, Reduction, Unary, Window},
 };
 
 use super::support::{BASELINE, BEST, Case, Expected, FULL, REFERENCE, open, seeds};
@@ -35,6 +35,59 @@ fn random_graphs_in_tiny_bindings_match_the_cpu_or_are_refused() {
         }
     }
     assert!(refused * 2 < tried, "{refused} of {tried} were refused");
+}
+
+/// Single primitives seldom fall into the patterns that the optimiser rewrites.
+#[test]
+fn random_networks_match_the_cpu() {
+    for seed in seeds(16) {
+        let mut case = Case::new(seed);
+        let shape = [case.rng.usize(1..3), 3, case.rng.usize(6..14), case.rng.usize(6..14)];
+        let mut values = vec![case.input(&shape)];
+        while values.len() < 7 {
+            let (x, skip) = (values[values.len() - 1], *case.rng.choice(&values).unwrap());
+            values.extend(
+                layer(&mut case, x, skip).ok().filter(|&y| case.b.ty(y).len() < MOST_ELEMENTS),
+            );
+        }
+        let outputs = [values[6], *case.rng.choice(&values).unwrap()];
+        case.finish(&outputs).check(if seed % 2 == 0 { &BASELINE } else { &BEST }, &FULL);
+    }
+}
+
+/// One more layer of an image network after `x`.
+fn layer(case: &mut Case, x: Value, skip: Value) -> Result<Value> {
+    let (shape, mut rng) = (case.b.shape(x), case.rng.fork());
+    let axes = rng.choice([&[2, 3][..], &[2, 3], &[1], &[1, 2, 3]]).unwrap();
+    let (gain, outputs) = (case.constant(&[shape[1], 1, 1], 1.0), rng.choice([3, 4, 10]).unwrap());
+    let window = Window { padding: (rng.usize(..2), 1), ..Window::new(3, rng.usize(1..3)) };
+    let b = &case.b;
+    // A large epsilon keeps a norm from magnifying rounding errors.
+    match rng.usize(..10) {
+        0 | 1 => Ok(case.conv(x, outputs, 3, rng.usize(1..3), 1)),
+        2 => {
+            use PadMode::*;
+            let large = b.repeat(x, &[1, 1, rng.usize(1..4), rng.usize(2..5)])?;
+            let mode = rng.choice([Fill, Edge, Reflect, Symmetric, Wrap]).unwrap();
+            let padded = b.pad(large, &[(0, 0), (0, 0), (1, 1), (1, 1)], mode)?;
+            Ok(case.conv(padded, outputs, 3, 1, 0))
+        }
+        3 => b.add(b.standardize(x, axes, gain, 0.1)?, gain),
+        4 => {
+            let centred = b.sub(x, b.reduce(Reduction::Mean, x, axes)?)?;
+            let variance = b.reduce(Reduction::Mean, b.pow(centred, 2.0)?, axes)?;
+            b.mul(b.div(centred, b.sqrt(b.add(variance, 0.1)?)?)?, gain)
+        }
+        5 => b.softmax(x, axes),
+        6 if rng.bool() => b.max_pool(x, &[window; 2]),
+        6 => b.average_pool(x, &[window; 2]),
+        7 => {
+            let size = [&shape[..2], &b.shape(skip)[2..]].concat();
+            b.concat(&[b.resize(x, &size, Interpolation::Linear)?, skip], 1)
+        }
+        8 => b.add(b.relu(x)?, skip),
+        _ => b.mul(x, b.sigmoid(b.reduce(Reduction::Mean, x, axes)?)?),
+    }
 }
 
 pub fn random_graph(seed: u64, extents: &[usize]) -> Expected {
