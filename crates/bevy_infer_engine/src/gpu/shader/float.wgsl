@@ -36,6 +36,9 @@ fn power(x: f32, y: f32) -> f32 {
         }
         size = select(size, 1.0 / size, y < 0.0);
     }
+    // WGSL does not define the logarithm of zero.
+    size = select(size, from_bits(0x7f800000u), x == 0.0 && y < 0.0);
+    size = select(size, 0.0, x == 0.0 && y > 0.0);
     size = select(size, 1.0, abs(x) == 1.0);
     let value = select(size, with_sign_of(size, x), is_odd);
     return select(value, from_bits(0x7fc00000u), x < 0.0 && !is_whole && is_finite(x));

@@ -115,3 +115,17 @@ fn float_functions_hold_for_tiny_and_huge_arguments() {
         }
     }
 }
+
+#[test]
+fn powers_of_zero_and_infinity_are_those_of_c() {
+    let mut case = Case::new(0);
+    let x = case.input_of(floats(&[0.0, 1.0, f32::INFINITY]));
+    let powers = floats(&[0.0, 0.5, 1.0, 2.0, 40.0, 41.0, f32::INFINITY]);
+    let y = case.input_of(powers.reshaped([14, 1]).unwrap());
+    let result = case.b.pow(x, y).unwrap();
+    let expected = case.finish(&[result]);
+    let got = BASELINE.compile(&expected.graph, &FULL).unwrap().run(&expected.inputs).unwrap();
+    // As text, NaN equals NaN and the signs of zeros count.
+    let text = |tensor: &Tensor| format!("{:?}", tensor.to_vec::<f32>());
+    assert_eq!(text(&got[0]), text(&expected.outputs[0]));
+}
