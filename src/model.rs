@@ -1,11 +1,7 @@
 //! The model asset and its loader.
 
 use crate::{InferError, ModelSettings, PictureSettings, error::Result};
-use bevy::{
-    asset::{LoadState, UntypedAssetId},
-    ecs::system::SystemParam,
-    prelude::*,
-};
+use bevy::{asset::LoadState, ecs::system::SystemParam, prelude::*};
 use bevy_infer_engine::{Model, Signature};
 use std::sync::Arc;
 
@@ -105,14 +101,6 @@ impl Models<'_> {
             Some(LoadState::Failed(error)) => Err(error.into()),
             Some(LoadState::Loading) => Ok(None),
             _ => Err(InferError::Binding(format!("the handle refers to no {kind}"))),
-        }
-    }
-
-    /// Why another asset could not be loaded, if it could not.
-    pub fn load_failure(&self, id: UntypedAssetId) -> Option<InferError> {
-        match self.server.get_load_state(id)? {
-            LoadState::Failed(error) => Some(error.into()),
-            _ => None,
         }
     }
 }

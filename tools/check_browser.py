@@ -99,7 +99,10 @@ def dodges(pixels: Pixels) -> Verdict:
     # The view is 2.3 units high, and the hunter's radius is 0.2.
     shown = ((red > 200) & (green < 100) & (blue < 80)).sum() / (np.pi * (HEIGHT * 0.2 / 2.3) ** 2)
     crowd = (blue > 150).mean()
-    return shown > 0.97 and crowd > 0.03, f"{shown:.0%} of the hunter shows, in a crowd of {crowd:.0%}"
+    return (
+        shown > 0.97 and crowd > 0.03,
+        f"{shown:.0%} of the hunter shows, in a crowd of {crowd:.0%}",
+    )
 
 
 def main() -> None:

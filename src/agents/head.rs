@@ -140,7 +140,8 @@ impl Head {
         let given = output.map_or(0, |output| b.ty(output).len());
         if described != 0 && described != given {
             return Err(Error::Input(format!(
-                "the settings describe {described} numbers of action, but the model gives {given}"
+                "the settings describe {described} numbers of action, but the model gives {given} \
+                 floats; one that picks its own discrete action needs no `actions`"
             )));
         }
         let Some(output) = output.filter(|_| described != 0) else {

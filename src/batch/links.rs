@@ -8,13 +8,16 @@ use crate::{
     picture::{Conventions, Picture},
 };
 use bevy::{
-    asset::{LoadState, RenderAssetUsages},
+    asset::{LoadState, RenderAssetUsages, UntypedAssetId},
     ecs::system::SystemParam,
     prelude::*,
     render::storage::ShaderBuffer,
 };
 use bevy_infer_engine::gpu::{Gpu, Program, Readback, byte_size};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    fmt::Display,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 /// Connects one item's input or output to an asset.
 #[derive(Clone)]
@@ -111,29 +114,42 @@ pub(crate) struct LinkedAssets<'w> {
 impl LinkedAssets<'_> {
     /// The size of the image for the input `name`, or `None` while it loads.
     pub fn image(&self, handle: &Handle<Image>, name: &str) -> Result<Option<UVec2>> {
-        let image = self.find(self.images.as_deref(), handle, name, |image| image.asset_usage)?;
+        let what = format_args!("the image bound to {name:?}");
+        let image = self.find(self.images.as_deref(), handle.id(), what, |i| i.asset_usage)?;
         Ok(image.map(Image::size))
     }
 
     /// Whether the buffer for the input or output `name` has loaded.
     pub fn has_buffer(&self, handle: &Handle<ShaderBuffer>, name: &str) -> Result<bool> {
-        Ok(self.find(self.buffers.as_deref(), handle, name, |buffer| buffer.asset_usage)?.is_some())
+        let what = format_args!("the buffer bound to {name:?}");
+        Ok(self.find(self.buffers.as_deref(), handle.id(), what, |b| b.asset_usage)?.is_some())
+    }
+
+    /// Refuses an image or a buffer that the renderer will never have.
+    pub fn check(&self, id: UntypedAssetId) -> Result<()> {
+        let what = "an image or a buffer that is bound";
+        match id.try_typed() {
+            Ok(id) => self.find(self.images.as_deref(), id, what, |i| i.asset_usage).map(drop),
+            Err(_) => {
+                self.find(self.buffers.as_deref(), id.typed(), what, |b| b.asset_usage).map(drop)
+            }
+        }
     }
 
     fn find<'a, A: Asset>(
         &self,
         assets: Option<&'a Assets<A>>,
-        handle: &Handle<A>,
-        name: &str,
+        id: AssetId<A>,
+        what: impl Display,
         usage: fn(&A) -> RenderAssetUsages,
     ) -> Result<Option<&'a A>> {
-        let refuse = |why| Err(InferError::Binding(format!("what is bound to {name:?} {why}")));
-        match assets.ok_or(InferError::NoRenderer)?.get(handle) {
+        let refuse = |why| Err(InferError::Binding(format!("{what} {why}")));
+        match assets.ok_or(InferError::NoRenderer)?.get(id) {
             Some(asset) if usage(asset).contains(RenderAssetUsages::RENDER_WORLD) => {
                 Ok(Some(asset))
             }
             Some(_) => refuse("never reaches the GPU: add RENDER_WORLD to its `asset_usage`"),
-            None => match self.server.get_load_state(handle) {
+            None => match self.server.get_load_state(id) {
                 Some(LoadState::Loading) => Ok(None),
                 Some(LoadState::Failed(error)) => Err(error.into()),
                 _ => refuse("is a handle of no asset"),

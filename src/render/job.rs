@@ -4,6 +4,7 @@ use crate::{
     Bake, Bindings, Cadence, CameraTexture, ColorGrade, DispatchTimes, EffectStage, Framing,
     InferError, Input, Lut, Network, NeuralEffect, NeuralModel, Output, Smoothing, TensorToTexture,
     TextureToTensor,
+    batch::links::LinkedAssets,
     error::Result,
     model::{Models, position},
 };
@@ -100,7 +101,12 @@ impl JobComponentsItem<'_, '_> {
     }
 
     /// The job for the model that the entity names, or `None` while that loads.
-    pub fn job(&self, models: &Models, cameras: &Cameras) -> Result<Option<Job>> {
+    pub fn job(
+        &self,
+        models: &Models,
+        assets: &LinkedAssets,
+        cameras: &Cameras,
+    ) -> Result<Option<Job>> {
         let handle = self.handle()?;
         let Some(model) = models.get(handle)? else {
             return Ok(None);
@@ -110,8 +116,8 @@ impl JobComponentsItem<'_, '_> {
             lut => lut.flatten(),
         };
         let job = self.job_for(handle.id(), model, lut, cameras)?;
-        let failure = job.reads().chain(job.writes()).find_map(|id| models.load_failure(id));
-        failure.map_or(Ok(Some(job)), Err)
+        job.reads().chain(job.writes()).try_for_each(|id| assets.check(id))?;
+        Ok(Some(job))
     }
 
     /// The entity's bindings, connected to `model`.

@@ -30,7 +30,8 @@ pub use precision::PrecisionReason;
 
 use crate::{
     Cadence, CompileThreads, CubeLoader, EffectStage, GpuTime, InferError, InferSystems, Inference,
-    Lut, NetworkSettled, NetworkState, Outputs, Progress, RunningProgram, model::Models,
+    Lut, NetworkSettled, NetworkState, Outputs, Progress, RunningProgram,
+    batch::links::LinkedAssets, model::Models,
 };
 use assets::GpuAssets;
 use bevy::{
@@ -161,17 +162,17 @@ fn extract(
     entities: Extract<Query<JobComponents, JobFilter>>,
     cameras: Extract<Cameras>,
     warm_ups: Extract<Query<&crate::WarmUp>>,
-    models: Extract<Models>,
+    assets: Extract<(Models, LinkedAssets)>,
     engine: Extract<(Res<Inference>, Res<CompileThreads>)>,
     time: Extract<Res<Time<Real>>>,
 ) {
     let runners = &mut *runners;
     let stopped = runners.by_entity.extract_if(|&entity, _| !entities.contains(entity));
     runners.stopped.extend(stopped.map(|(entity, _)| entity));
-    let (inference, threads) = &*engine;
+    let ((models, linked), (inference, threads)) = (&*assets, &*engine);
     let gpu = inference.gpu();
     for components in &entities {
-        let job = gpu.clone().and_then(|_| components.job(&models, &cameras));
+        let job = gpu.clone().and_then(|_| components.job(models, linked, &cameras));
         runners.by_entity.entry(components.entity).or_default().assign(&components, &cameras, job);
     }
     runners.compiler = gpu.ok().flatten().map(|gpu| Compiler::new(gpu, **threads));

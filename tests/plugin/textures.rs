@@ -259,13 +259,18 @@ fn an_unfit_texture_is_an_error_that_says_what_to_change() {
         image.texture_descriptor.usage = wgpu::TextureUsages::RENDER_ATTACHMENT;
     });
     let integer = altered(TextureFormat::Rgba8Uint, |_| {});
+    let on_cpu =
+        altered(color, |image| image.asset_usage = bevy::asset::RenderAssetUsages::MAIN_WORLD);
     let missing = game.world().load_asset("missing.png");
+    let unknown = game.world().resource::<Assets<Image>>().reserve_handle();
     for (source, target, words) in [
         (&source, &source, ["\"y\"", "RENDER_ATTACHMENT"]),
         (&unreadable, &target, ["\"x\"", "TEXTURE_BINDING"]),
         (&layered, &target, ["\"x\"", "one 2D layer"]),
         (&source, &mipped, ["\"y\"", "TEXTURE_BINDING"]),
         (&source, &integer, ["\"y\"", "Rgba8Uint"]),
+        (&on_cpu, &target, ["never reaches the GPU", "RENDER_WORLD"]),
+        (&unknown, &target, ["an image", "no asset"]),
         (&missing, &target, ["missing.png", "not found"]),
     ] {
         let network = game.connect(model.clone(), source, target);

@@ -41,7 +41,8 @@ pub fn random_convolution(seed: u64) -> Expected {
         kernel.push(taps);
     }
     let x = case.input(&data);
-    let weights = if seed.is_multiple_of(9) { case.input(&kernel) } else { case.constant(&kernel, 0.3) };
+    let weights =
+        if seed.is_multiple_of(9) { case.input(&kernel) } else { case.constant(&kernel, 0.3) };
     let y = case.b.conv(x, weights, Conv { axes, groups }).unwrap();
     case.finish(&[y])
 }
