@@ -48,6 +48,24 @@ pub fn random_convolution(seed: u64) -> Expected {
 }
 
 #[test]
+fn huge_strides_and_dilations_match_the_cpu() {
+    let plain = ConvAxis::default();
+    let far = |spread, dilation: usize| ConvAxis {
+        spread,
+        dilation,
+        pad_after: dilation as isize,
+        ..plain
+    };
+    let strided = [46_341, i32::MAX as usize].map(|stride| ConvAxis { stride, ..plain });
+    for axis in [strided[0], strided[1], far(1, 1 << 30), far(2, 1 << 30)] {
+        let mut case = Case::new(0);
+        let (x, weights) = (case.input(&[1, 2, 3, 4]), case.constant(&[3, 2, 2, 2], 1.0));
+        let y = case.b.conv(x, weights, Conv { axes: vec![axis; 2], groups: 1 }).unwrap();
+        case.finish(&[y]).check_everywhere();
+    }
+}
+
+#[test]
 fn matrix_products_match_the_cpu() {
     seeds(40).for_each(|seed| check_with_some_tiling(&random_matrix_product(seed), seed));
 }

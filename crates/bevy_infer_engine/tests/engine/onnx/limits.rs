@@ -250,3 +250,16 @@ fn upsampling_that_would_swell_the_weights_after_it() {
         assert!(peak < 32 << 20, "{peak} bytes were in use at once");
     }
 }
+
+#[test]
+fn weights_that_swell_when_packed() {
+    // Each of the 1,024 phases gets a copy.
+    let net =
+        Net::new("y").input("x", counting(&[1, 64, 1, 1])).weight("w", noise(&[64, 64, 1, 1], 0));
+    let net = net.node("y = ConvTranspose x w").with("strides", [32, 32]);
+    let model =
+        Model::from_bytes_within(net.bytes(), Limits { plan_bytes: 1 << 20, ..Limits::default() });
+    let (graph, gpu) = (model.unwrap().lower(&net.arguments(), None).unwrap(), &*BASELINE);
+    let peak = peak_bytes(|| assert_refused(gpu.plan(&graph, &FULL), "`Limits::plan_bytes`"));
+    assert!(peak < 8 << 20, "{peak} bytes were in use at once");
+}

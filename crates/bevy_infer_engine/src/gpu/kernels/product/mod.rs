@@ -29,7 +29,7 @@ use crate::{
         },
         shader::{Body, Kernel, Launch, Library, Reach, Shader, arguments},
     },
-    graph::{Conv, Node, Op, Reduction},
+    graph::{Conv, ConvAxis, Node, Op, Reduction},
 };
 
 pub fn applies(planner: &Planner, node: &Node) -> bool {
@@ -40,12 +40,18 @@ pub fn applies(planner: &Planner, node: &Node) -> bool {
                 [node.ty.shape[1] / conv.groups, planner.graph.ty(node.operands[1]).shape[1]];
             planner.graph.constant(node.operands[1]).is_some()
                 && (conv.groups == 1 || per_group.iter().all(|channels| channels.is_multiple_of(4)))
-                && conv.axes.iter().map(|axis| axis.spread).fold(1, usize::saturating_mul)
-                    <= Conv::MOST_PHASES
+                && of_spread_axes(conv, |axis| axis.spread) <= Conv::MOST_PHASES
+                // Along those, the gaps between taps become weights too.
+                && of_spread_axes(conv, |axis| axis.dilation) <= Conv::MOST_PHASES
         }
         _ => false,
     };
     suits && planner.is_tuned() && node.ty.dtype.is_float()
+}
+
+/// The product of a number of each axis whose inputs are spread out.
+fn of_spread_axes(conv: &Conv, number: fn(&ConvAxis) -> usize) -> usize {
+    conv.axes.iter().filter(|axis| axis.spread > 1).map(number).fold(1, usize::saturating_mul)
 }
 
 pub fn generate(planner: &mut Planner, group: &Group) -> Result<Vec<Kernel>> {

@@ -12,6 +12,9 @@ use crate::{
     graph::{ConvAxis, Node, Op},
 };
 
+/// A block of input pixels is as wide as the stride, so this bounds its size.
+const MOST_PACKED_STRIDE: usize = 64;
+
 #[derive(Clone, Debug)]
 pub struct Problem {
     /// Inputs that share their weights.
@@ -87,8 +90,8 @@ impl Problem {
     pub fn forms(&self, block_channels: usize) -> Vec<Self> {
         let mut forms = vec![self.clone()];
         let is_narrow = self.inputs.min(self.outputs) < block_channels;
-        if is_narrow && self.axes.len() == 2 && self.axes.iter().all(|axis| axis.real.dilation == 1)
-        {
+        let suits = |axis: &Axis| axis.real.dilation == 1 && axis.real.stride <= MOST_PACKED_STRIDE;
+        if is_narrow && self.axes.len() == 2 && self.axes.iter().all(suits) {
             for (growth, packs_input) in [(1, true), (2, true), (2, false)] {
                 let block = |axis: &Axis| {
                     let in_block = if packs_input { growth * axis.real.stride } else { 1 };

@@ -3,7 +3,7 @@
 use super::{
     estimate::cycles,
     problem::Problem,
-    tiling::{Choice, Core, Tiling},
+    tiling::{Choice, Core, Patch, Tiling},
     weights::Format,
 };
 use crate::gpu::target::Target;
@@ -21,7 +21,8 @@ pub fn choose(problem: &Problem, core: Core, target: &Target, needs: Needs, rank
     let forms = problem.forms(core.block);
     let mut ranked = Vec::new();
     for (form, typical) in forms.iter().map(|form| (form, form.of_typical_size())) {
-        for choice in choices(form, core, needs) {
+        let may_fit = |choice: &Choice| Patch::least_bytes(form, core, choice) <= most_bytes;
+        for choice in choices(form, core, needs).into_iter().filter(may_fit) {
             let tiling = Tiling::new(&typical, core, choice, needs.statistics);
             // A thread gathers statistics of one quad only, within one image.
             let suits_statistics =

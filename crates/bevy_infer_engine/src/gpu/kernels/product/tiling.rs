@@ -90,6 +90,28 @@ pub struct Patch {
     pub inputs: usize,
 }
 
+impl Patch {
+    /// Down and across.
+    fn axes(problem: &Problem, core: Core, choice: &Choice) -> [Self; 2] {
+        [(0, choice.rows * choice.row_teams), (1, core.width)].map(|(index, outputs)| {
+            let (taps, stride, dilation) = match problem.axes.get(index).filter(|_| !choice.flat) {
+                Some(axis) => (axis.taps, axis.stride, axis.dilation),
+                None => (1, 1, 1),
+            };
+            let inputs =
+                stride.saturating_mul(outputs - 1).saturating_add((taps - 1) * dilation + 1);
+            Self { taps, stride, dilation, outputs, inputs }
+        })
+    }
+
+    /// The least memory that a choice's patch takes. Where that is huge, the arithmetic of its
+    /// [`Tiling`] would overflow.
+    pub fn least_bytes(problem: &Problem, core: Core, choice: &Choice) -> usize {
+        let [down, across] = Self::axes(problem, core, choice);
+        down.inputs.saturating_mul(across.inputs).saturating_mul(ITEM_BYTES)
+    }
+}
+
 /// A choice, and all that follows from it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Tiling {
@@ -133,15 +155,7 @@ pub struct Tiling {
 
 impl Tiling {
     pub fn new(problem: &Problem, core: Core, choice: Choice, has_statistics: bool) -> Self {
-        let patch = |index: usize, outputs: usize| {
-            let (taps, stride, dilation) = match problem.axes.get(index).filter(|_| !choice.flat) {
-                Some(axis) => (axis.taps, axis.stride, axis.dilation),
-                None => (1, 1, 1),
-            };
-            let inputs = (outputs - 1) * stride + (taps - 1) * dilation + 1;
-            Patch { taps, stride, dilation, outputs, inputs }
-        };
-        let (down, across) = (patch(0, choice.rows * choice.row_teams), patch(1, core.width));
+        let [down, across] = Patch::axes(problem, core, &choice);
         let depth_quads = problem.in_quads() * if choice.flat { problem.taps() } else { 1 };
         let slice_channels = choice.steps * choice.depth_teams * core.block;
         let slice_items = slice_channels / core.item_channels;

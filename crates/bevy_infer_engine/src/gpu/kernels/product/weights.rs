@@ -91,10 +91,12 @@ pub fn pack(
     format: Format,
 ) -> Result<(SlotId, Option<Kernel>)> {
     let weights = node.operands[1];
+    let times = |bytes: u64, extent: usize| bytes.saturating_mul(extent as u64);
+    let bytes = extents(tiling).into_iter().fold(format.bytes() as u64, times);
+    planner.graph.limits().check_plan(bytes)?;
     let Some(tensor) = planner.graph.constant(weights).filter(|_| has_own_weights(planner, node))
     else {
-        let len: usize = extents(tiling).iter().product();
-        let slot = planner.add_slot((len * format.bytes()) as u64, SlotKind::Temporary);
+        let slot = planner.add_slot(bytes, SlotKind::Temporary);
         return Ok((slot, Some(packing_kernel(planner, node, tiling, format, slot)?)));
     };
     let uses: Vec<_> = tiling.problem.axes.iter().map(|axis| axis.uses()).collect();
