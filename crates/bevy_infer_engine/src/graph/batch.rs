@@ -113,13 +113,6 @@ impl Batch {
         let mut op = node.op.clone();
         match (&mut op, operands) {
             (Op::Reshape, &[Lifted::Each(x)]) => return b.reshape(x, &ty.shape),
-            (Op::MatMul, &[Lifted::Each(x), Lifted::Shared(weights)])
-                if b.shape(weights).iter().rev().skip(2).all(|&extent| extent == 1) =>
-            {
-                let matrix = &b.shape(weights)[node.ty.rank() - 2..];
-                let rows = b.reshape(x, &[ty.len() / matrix[1], matrix[0]])?;
-                return b.reshape(b.matmul(rows, b.reshape(weights, matrix)?)?, &ty.shape);
-            }
             (Op::Conv(conv), &[Lifted::Each(x), Lifted::Shared(weights)]) => {
                 let mut shape = b.shape(x);
                 shape.remove(0);
