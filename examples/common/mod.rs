@@ -6,7 +6,6 @@ use bevy::{
     prelude::*,
     render::{
         RenderApp, RenderPlugin,
-        pipelined_rendering::PipelinedRenderingPlugin,
         render_asset::RenderAssets,
         render_resource::TextureFormat,
         renderer::{RenderDevice, RenderQueue},
@@ -25,11 +24,13 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub fn headless_plugins() -> PluginGroupBuilder {
     let no_window =
         WindowPlugin { primary_window: None, exit_condition: ExitCondition::DontExit, ..default() };
-    DefaultPlugins
+    let plugins = DefaultPlugins
         .set(no_window)
         .set(RenderPlugin { synchronous_pipeline_compilation: true, ..default() })
-        .disable::<WinitPlugin>()
-        .disable::<PipelinedRenderingPlugin>()
+        .disable::<WinitPlugin>();
+    #[cfg(not(target_family = "wasm"))]
+    let plugins = plugins.disable::<bevy::render::pipelined_rendering::PipelinedRenderingPlugin>();
+    plugins
 }
 
 /// An asset folder and a path in it, for a file anywhere on disk.
