@@ -137,6 +137,8 @@ impl Shader<'_, '_> {
             Unary::IsNan => format!("u32({})", self.call(Library::Float, "is_nan", &[x])),
             Unary::Asin
             | Unary::Acos
+            | Unary::Atan
+            | Unary::Sign
             | Unary::Sinh
             | Unary::Tanh
             | Unary::Asinh

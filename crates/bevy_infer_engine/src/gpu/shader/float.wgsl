@@ -5,6 +5,8 @@ fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 
+fn nan_if(condition: bool, value: f32) -> f32 { return select(value, from_bits(0x7fc00000u), condition); }
+
 fn with_sign_of(size: f32, x: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(x) & 0x80000000u));
 }
@@ -41,7 +43,8 @@ fn power(x: f32, y: f32) -> f32 {
     size = select(size, 0.0, x == 0.0 && y > 0.0);
     size = select(size, 1.0, abs(x) == 1.0);
     let value = select(size, with_sign_of(size, x), is_odd);
-    return select(value, from_bits(0x7fc00000u), x < 0.0 && !is_whole && is_finite(x));
+    let keeps_nan = (is_nan(x) || is_nan(y)) && bitcast<u32>(x) != 0x3f800000u && (bitcast<u32>(y) << 1u) != 0u;
+    return nan_if(keeps_nan || (x < 0.0 && !is_whole && is_finite(x)), value);
 }
 
 fn sigmoid(x: f32) -> f32 { return 1.0 / (1.0 + exp(select(-x, 87.0, x < -87.0))); }
@@ -69,8 +72,15 @@ fn atanh_of(x: f32) -> f32 {
     return select(0.5 * log((1.0 + x) / (1.0 - x)), x + x * x * x / 3.0, abs(x) < 0.05);
 }
 
-fn asin_of(x: f32) -> f32 { return atan2(x, sqrt((1.0 - x) * (1.0 + x))); }
-fn acos_of(x: f32) -> f32 { return atan2(sqrt((1.0 - x) * (1.0 + x)), x); }
+// On some drivers the arctangent and the sign of NaN are 0.
+fn asin_of(x: f32) -> f32 {
+    return nan_if(abs(x) > 1.0 || is_nan(x), atan2(x, sqrt((1.0 - x) * (1.0 + x))));
+}
+fn acos_of(x: f32) -> f32 {
+    return nan_if(abs(x) > 1.0 || is_nan(x), atan2(sqrt((1.0 - x) * (1.0 + x)), x));
+}
+fn atan_of(x: f32) -> f32 { return nan_if(is_nan(x), atan(x)); }
+fn sign_of(x: f32) -> f32 { return nan_if(is_nan(x), sign(x)); }
 
 // The built-in sine is only accurate within one turn. The turn is subtracted in two parts.
 fn within_turn(x: f32) -> f32 {

@@ -87,8 +87,8 @@ fn casts_between_floats_and_integers_round_and_saturate_alike() {
 fn float_functions_hold_for_tiny_and_huge_arguments() {
     use Unary::*;
     let mut case = Case::new(0);
-    let x = case
-        .input_of(floats(&[1e-6, 0.01, 0.09, 0.5, 0.99, 1.0, 2.0, 2.5, 3.0, 12.0, 50.0, 200.0]));
+    let values = [1e-6, 0.01, 0.09, 0.5, 0.99, 1.0, 2.0, 2.5, 3.0, 12.0, 50.0, 200.0, f32::NAN];
+    let x = case.input_of(floats(&values));
     let b = &case.b;
     let unary = [
         Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Exp, Log, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
