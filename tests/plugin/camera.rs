@@ -208,11 +208,12 @@ fn within_a_budget_the_camera_shows_only_whole_results() {
     assert_within(1, &old, &scene.plain);
 
     scene.game.insert_resource(ClearColor(Color::WHITE));
-    let frames: Vec<_> = (0..24).map(|_| scene.next_frame()).collect();
-    let waited = frames.iter().take_while(|&frame| *frame == old).count();
-    assert!((2..24).contains(&waited), "{waited} frames");
-    assert_eq!(frames[waited][(0, 0)].0, [255; 4]);
-    assert!(frames[waited..].iter().all(|frame| *frame == frames[waited]));
+    // How many frames a run takes depends on the tier's tiling.
+    let changed = (0..500).map(|_| scene.next_frame()).enumerate().find(|(_, frame)| *frame != old);
+    let (waited, new) = changed.unwrap();
+    assert!(waited >= 2, "{waited} frames");
+    assert_eq!(new[(0, 0)].0, [255; 4]);
+    assert!((0..waited).all(|_| scene.next_frame() == new));
 
     *scene.game.edit::<Cadence>(scene.camera) = Cadence::Budget(std::time::Duration::MAX);
     scene.game.frames(1);
