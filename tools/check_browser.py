@@ -96,11 +96,11 @@ def matches(expected: Pixels, pixels: Pixels) -> Verdict:
 def dodges(pixels: Pixels) -> Verdict:
     """Agents are drawn over the hunter, so all of its disc shows only if they keep out of it."""
     red, green, blue = pixels.transpose(2, 0, 1)
-    # The view is 2.3 units high, and the hunter's radius is 0.2.
+    # The view is 2.3 units high, and the hunter's radius is 0.2. Its blurred rim takes 3%.
     shown = ((red > 200) & (green < 100) & (blue < 80)).sum() / (np.pi * (HEIGHT * 0.2 / 2.3) ** 2)
     crowd = (blue > 150).mean()
     return (
-        shown > 0.97 and crowd > 0.03,
+        shown > 0.94 and crowd > 0.03,
         f"{shown:.0%} of the hunter shows, in a crowd of {crowd:.0%}",
     )
 
