@@ -1,5 +1,7 @@
 //! Orders a graph's kernels and gives each a buffer from a pool.
 
+use std::collections::BTreeSet;
+
 use super::{
     fusion::Fusion,
     kernels,
@@ -15,6 +17,8 @@ pub(super) struct Plan {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Place>,
     pub seed: Option<usize>,
+    /// The sum of `buffer_bytes`.
+    bytes: u64,
 }
 
 pub(super) struct Step {
@@ -53,15 +57,15 @@ impl Plan {
             },
         };
         let mut plan = Self::default();
-        let (mut buffers, mut free) = (vec![0; homes.len()], Vec::new());
+        let (mut buffers, mut free) = (vec![0; homes.len()], BTreeSet::new());
         for value in graph.values() {
             match graph.node(value).op {
                 _ if uses[value.0] == 0 => {}
                 Op::Constant(_) => {}
                 // These are written before a run, so no kernel may have had their buffers.
-                Op::Input(_) => buffers[value.0] = plan.buffer(bytes(value), &mut Vec::new()),
+                Op::Input(_) => buffers[value.0] = plan.buffer(bytes(value), &mut BTreeSet::new()),
                 Op::Seed => {
-                    buffers[value.0] = plan.buffer(bytes(value), &mut Vec::new());
+                    buffers[value.0] = plan.buffer(bytes(value), &mut BTreeSet::new());
                     plan.seed = Some(buffers[value.0]);
                     uses[value.0] += 1;
                 }
@@ -69,7 +73,7 @@ impl Plan {
                     let sources = fusion.sources(graph, value);
                     buffers[value.0] = plan.buffer(bytes(value), &mut free);
                     // Before the kernel, whose tables grow with its tensors.
-                    graph.limits().check_plan(plan.bytes())?;
+                    graph.limits().check_plan(plan.bytes)?;
                     plan.steps.push(Step {
                         kernel: kernels::choose(graph, value, &fusion, weights)?,
                         operands: sources.iter().map(|&source| place(&buffers, source)).collect(),
@@ -80,7 +84,8 @@ impl Plan {
                     for &source in sources {
                         uses[home(source)] -= 1;
                         if uses[home(source)] == 0 && graph.constant(homes[source.0]).is_none() {
-                            free.push(buffers[home(source)]);
+                            let buffer = buffers[home(source)];
+                            free.insert((plan.buffer_bytes[buffer], buffer));
                         }
                     }
                 }
@@ -92,24 +97,21 @@ impl Plan {
             buffer: buffers[port.value.0],
         }));
         plan.outputs.extend(graph.outputs().iter().map(|port| place(&buffers, port.value)));
-        graph.limits().check_plan(plan.bytes())?;
+        graph.limits().check_plan(plan.bytes)?;
         Ok(plan)
     }
 
-    fn bytes(&self) -> u64 {
-        self.buffer_bytes.iter().map(|&bytes| bytes as u64).sum()
-    }
-
-    /// The free buffer that is nearest in size, or else a new one.
-    fn buffer(&mut self, bytes: usize, free: &mut Vec<usize>) -> usize {
-        let Some(at) =
-            (0..free.len()).min_by_key(|&at| self.buffer_bytes[free[at]].abs_diff(bytes))
-        else {
-            self.buffer_bytes.push(bytes);
-            return self.buffer_bytes.len() - 1;
-        };
-        let buffer = free.swap_remove(at);
-        self.buffer_bytes[buffer] = self.buffer_bytes[buffer].max(bytes);
+    /// The buffer in `free`, which has each one's size first, that is nearest in size, or else a new one.
+    fn buffer(&mut self, bytes: usize, free: &mut BTreeSet<(usize, usize)>) -> usize {
+        let neighbours = [free.range((bytes, 0)..).next(), free.range(..(bytes, 0)).next_back()];
+        let nearest = neighbours.into_iter().flatten().min_by_key(|(size, _)| size.abs_diff(bytes));
+        let (size, buffer) = nearest.copied().unwrap_or_else(|| {
+            self.buffer_bytes.push(0);
+            (0, self.buffer_bytes.len() - 1)
+        });
+        free.remove(&(size, buffer));
+        self.buffer_bytes[buffer] = size.max(bytes);
+        self.bytes += bytes.saturating_sub(size) as u64;
         buffer
     }
 }

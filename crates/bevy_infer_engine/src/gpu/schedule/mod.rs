@@ -16,7 +16,10 @@ use self::{
     storage::{Layout, Storage},
 };
 use super::{Kernels, Options, Precision, target::Target};
-use crate::{Graph, Value};
+use crate::{
+    Graph, Value,
+    graph::{Op, Reduction},
+};
 
 /// Memory that holds one thing, before buffers are shared out.
 pub struct Slot {
@@ -40,7 +43,8 @@ pub struct Planner<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub options: &'a Options,
-    pub groups: &'a [Group],
+    /// By their operand, the variances that groups compute, each with its group's first root.
+    pub variances: HashMap<Value, Vec<(Value, Value)>>,
     pub slots: Vec<Slot>,
     /// The values that kernels so far have left in memory.
     pub stored: HashMap<Value, Storage>,
@@ -59,13 +63,22 @@ impl<'a> Planner<'a> {
         graph: &'a Graph,
         target: &'a Target,
         options: &'a Options,
-        groups: &'a [Group],
+        groups: &[Group],
     ) -> Self {
+        let mut variances = HashMap::<_, Vec<_>>::new();
+        for Group { roots, .. } in groups {
+            for &root in roots {
+                let node = graph.node(root);
+                if matches!(node.op, Op::Reduce { kind: Reduction::Variance, .. }) {
+                    variances.entry(node.operands[0]).or_default().push((root, roots[0]));
+                }
+            }
+        }
         Self {
             graph,
             target,
             options,
-            groups,
+            variances,
             slots: vec![Slot { bytes: 4, kind: SlotKind::Exposed }],
             stored: HashMap::new(),
             partials: HashMap::new(),

@@ -179,11 +179,10 @@ fn find_statistics(planner: &Planner, group: &Group, problem: &Problem) -> Optio
     }
     let wanted =
         Op::Reduce { kind: Reduction::Variance, axes: (2..2 + problem.axes.len()).collect() };
-    planner.groups.iter().find_map(|other| {
-        let variance =
-            other.roots.iter().map(|&root| graph.node(root)).find(|node| node.op == wanted)?;
-        let member = variance.operands[0];
-        group.members.contains(&member).then_some(Statistics { member, root: other.roots[0] })
+    group.members.iter().find_map(|&member| {
+        let mut variances = planner.variances.get(&member)?.iter();
+        let &(_, root) = variances.find(|&&(variance, _)| graph.node(variance).op == wanted)?;
+        Some(Statistics { member, root })
     })
 }
 
