@@ -2,6 +2,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "these loops are unrolled over several arrays")]
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use fearless_simd::{f32x16, prelude::*};
 
 use super::memory::{LANES, Lanes};
@@ -132,6 +134,7 @@ impl Block<'_> {
                     for p in 0..PANELS {
                         tile[r][p] = x.mul_add(weights[p], tile[r][p]);
                     }
+                    keep_order();
                 }
             }
         }
@@ -158,8 +161,16 @@ impl Block<'_> {
             for r in 0..ROWS {
                 let x = f32x16::from_slice(simd, &windows[r][tap..tap + LANES]);
                 tile[r][0] = x.mul_add(weights, tile[r][0]);
+                keep_order();
             }
         }
         tile
     }
+}
+
+/// Stops the compiler from reading all rows first, which with 16 registers spills the sums and
+/// halves the speed.
+#[inline(always)]
+fn keep_order() {
+    compiler_fence(Ordering::SeqCst);
 }
