@@ -128,7 +128,15 @@ fn on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Report> {
     let mut program = cpu::Program::new(graph)?;
     program.run(inputs)?;
     let ms = median_ms(|runs| Ok((0..runs).try_for_each(|_| program.execute())?))?;
-    Ok(Report { device: "the CPU".into(), ms, ..Report::default() })
+    let mut times = vec![Vec::new(); program.step_count()];
+    for index in (0..times.len()).cycle().take(ROUNDS * times.len()) {
+        let (result, ms) = timed(|| program.execute_range(index..index + 1));
+        times[index].push(result.map(|()| ms)?);
+    }
+    let step =
+        |(index, times)| Dispatch { label: program.step_label(index).into(), ms: median(times) };
+    let profile = times.into_iter().enumerate().map(step).collect();
+    Ok(Report { device: "the CPU".into(), ms, profile, ..Report::default() })
 }
 
 fn on_gpu(gpu: &Gpu, program: &Program, inputs: &[Tensor]) -> Result<Report> {

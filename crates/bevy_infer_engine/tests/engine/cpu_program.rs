@@ -183,3 +183,35 @@ fn pools_have_the_evaluators_bits() {
         assert_eq!(Program::new(&case.graph).unwrap().run(&case.inputs).unwrap(), case.outputs);
     }
 }
+
+#[test]
+fn runs_of_nodes_that_are_one_step_give_the_evaluators_bits() {
+    let mut case = Case::new(0);
+    let odd = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, -0.01, 0.125, 0.375, 1e30];
+    let values: Vec<_> = odd.into_iter().chain((-200..200).map(|i| i as f32 * 0.37)).collect();
+    let x = case.input_of(Tensor::new([values.len()], values).unwrap());
+    let b = &case.b;
+    let requantized = |dtype, zero: f64, scale: f64| {
+        let shifted = b.add(b.round(b.div(x, 0.25)?)?, zero)?;
+        b.mul(b.sub(b.cast(b.cast(shifted, dtype)?, DType::F32)?, zero)?, scale)
+    };
+    let outputs = [
+        requantized(DType::U8, 0.0, 0.25),
+        requantized(DType::U8, 77.0, 0.25),
+        requantized(DType::I8, -3.0, 0.25),
+        requantized(DType::I8, 0.5, 0.25),
+        requantized(DType::U8, 77.0, 0.5),
+        b.relu(x),
+        b.min(b.relu(x).unwrap(), 6.0),
+        b.min(b.max(x, 2.0).unwrap(), 1.0),
+        b.add(b.mul(x, 0.3).unwrap(), 0.7),
+    ];
+    let expected = case.finish(&outputs.map(Result::unwrap));
+    let got = Program::new(&expected.graph).unwrap().run(&expected.inputs).unwrap();
+    let bits = |tensor: &Tensor| -> Vec<_> {
+        tensor.to_vec::<f32>().into_iter().map(|x| (!x.is_nan()).then(|| x.to_bits())).collect()
+    };
+    for (index, (got, expected)) in got.iter().zip(&expected.outputs).enumerate() {
+        assert_eq!(bits(got), bits(expected), "output {index}");
+    }
+}

@@ -9,54 +9,15 @@ use super::{
     fusion::Group,
     memory::{Buffer, Kernel, LANES, Operands, kernel},
     movement::Strided,
+    steps::step,
     vector::Function,
 };
-use crate::{
-    DType, Graph, Value,
-    cpu::walk::Layout,
-    graph::{Binary, Node, Op, Unary},
-};
+use crate::{Graph, Value, cpu::walk::Layout};
 
 /// The elements in a register.
 const STRETCH: usize = 512;
 /// A broadcast constant with no longer a period is spread out once, not in each run.
 const MOST_SPREAD_AHEAD: usize = 1 << 14;
-
-/// The function that a node is as a step of a chain, and the values that it takes.
-fn step(graph: &Graph, value: Value) -> Option<(Function, Vec<Value>)> {
-    let node = graph.node(value);
-    let is_f32 = |x: &Value| graph.ty(*x).dtype == DType::F32;
-    let is_two = |x| graph.constant(x).is_some_and(|x| x.bytes() == 2f32.to_le_bytes());
-    Some(match (&node.op, &node.operands[..]) {
-        _ if !is_f32(&value) => return None,
-        (&Op::Unary(op), &[x]) if op != Unary::Not => (Function::Unary(op), vec![x]),
-        (Op::Binary(Binary::Pow), &[x, y]) if is_two(y) => {
-            (Function::Binary(Binary::Mul), vec![x, x])
-        }
-        (&Op::Binary(op), &[x, y]) => (Function::Binary(op), vec![x, y]),
-        (Op::Cast, &[byte]) => {
-            let Node { op: Op::Cast, operands, ty } = graph.node(byte) else { return None };
-            let least = match ty.dtype {
-                DType::U8 => 0.0,
-                DType::I8 => -128.0,
-                _ => return None,
-            };
-            is_f32(&operands[0]).then(|| (Function::ThroughByte { least }, operands.clone()))?
-        }
-        (Op::Select, &[condition, x, y]) => {
-            let test = graph.node(condition);
-            let Op::Binary(op) = test.op else { return None };
-            let arguments = [&test.operands[..], &[x, y]].concat();
-            arguments.iter().all(is_f32).then_some((Function::Select(op), arguments))?
-        }
-        _ => return None,
-    })
-}
-
-/// What a node reads as a step of a chain, if it can be one.
-pub(super) fn arguments(graph: &Graph, value: Value) -> Option<Vec<Value>> {
-    step(graph, value).map(|(_, arguments)| arguments)
-}
 
 pub(super) struct Chain {
     level: Level,

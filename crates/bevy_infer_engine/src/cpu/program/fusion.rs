@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{chain::arguments, conv::is_direct};
+use super::{conv::is_direct, steps::arguments};
 use crate::{DType, Graph, Value, cpu::sources, graph::Op};
 
 /// A longer chain's registers would not stay in the nearest cache.

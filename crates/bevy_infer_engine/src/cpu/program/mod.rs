@@ -10,10 +10,11 @@ mod memory;
 mod movement;
 mod plan;
 mod pooling;
+mod steps;
 mod tiles;
 mod vector;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use matrix::PackedWeights;
 use memory::{Buffer, Operands, Scratch};
@@ -76,7 +77,12 @@ impl Program {
 
     /// Runs on the inputs as they are.
     pub fn execute(&mut self) -> Result<()> {
-        for step in &self.plan.steps {
+        self.execute_range(0..self.step_count())
+    }
+
+    /// Runs some of a run's steps, which must follow those before them. For timing each.
+    pub fn execute_range(&mut self, steps: Range<usize>) -> Result<()> {
+        for step in &self.plan.steps[steps] {
             let mut result = std::mem::take(&mut self.buffers[step.buffer]);
             let operands = Operands { places: &step.operands, buffers: &self.buffers };
             let outcome = (step.kernel)(operands, result.room(step.bytes), &mut self.scratch);
@@ -84,6 +90,16 @@ impl Program {
             outcome.map_err(|error| error.within(&step.label))?;
         }
         Ok(())
+    }
+
+    /// How many steps a run has.
+    pub fn step_count(&self) -> usize {
+        self.plan.steps.len()
+    }
+
+    /// The model's node that a step ends with.
+    pub fn step_label(&self, index: usize) -> &str {
+        &self.plan.steps[index].label
     }
 
     /// Runs on `inputs` and gives copies of the outputs.

@@ -21,6 +21,19 @@ pub(super) enum Function {
     ThroughByte {
         least: f32,
     },
+    /// Quantises to such a byte and dequantises again. `zero` is whole.
+    Requantize {
+        scale: f32,
+        zero: f32,
+        least: f32,
+    },
+    Clamp {
+        low: f32,
+        high: f32,
+    },
+    Silu,
+    /// A product and a sum, each rounded.
+    ScaleAndShift,
 }
 
 impl Function {
@@ -62,11 +75,14 @@ impl Function {
                 let pairs = arguments[0].iter().zip(arguments[1]);
                 result.iter_mut().zip(pairs).for_each(|(y, (&a, &b))| *y = f32::binary(op, a, b));
             }
-            Self::ThroughByte { least } => each!(x => {
-                let number = x.is_nan().select(f32x16::splat(simd, 0.0), x);
-                // The sum turns -0 into 0.
-                clamp(simd, number, least, least + 255.0).trunc() + 0.0
+            // The sum turns -0 into 0.
+            Self::ThroughByte { least } => each!(x => saturate(simd, x, least).trunc() + 0.0),
+            Self::Requantize { scale, zero, least } => each!(x => {
+                (saturate(simd, (x / scale).round_ties_even() + zero, least) + (0.0 - zero)) * scale
             }),
+            Self::Clamp { low, high } => each!(x => clamp(simd, x, low, high)),
+            Self::Silu => each!(x => x * sigmoid(simd, x)),
+            Self::ScaleAndShift => each!(x, scale, shift => x * scale + shift),
             Self::Select(Binary::Less) => each!(a, b, x, y => a.simd_lt(b).select(x, y)),
             Self::Select(Binary::LessOrEqual) => each!(a, b, x, y => a.simd_le(b).select(x, y)),
             Self::Select(_) => each!(a, b, x, y => a.simd_eq(b).select(x, y)),
@@ -128,6 +144,12 @@ pub(super) fn larger<S: Simd>(a: f32x16<S>, b: f32x16<S>) -> f32x16<S> {
 fn clamp<S: Simd>(simd: S, x: f32x16<S>, low: f32, high: f32) -> f32x16<S> {
     let (low, high) = (f32x16::splat(simd, low), f32x16::splat(simd, high));
     x.simd_lt(low).select(low, x.simd_gt(high).select(high, x))
+}
+
+/// Brings `x` into the range of a byte, and NaN to 0.
+#[inline(always)]
+fn saturate<S: Simd>(simd: S, x: f32x16<S>, least: f32) -> f32x16<S> {
+    x.is_nan().select(f32x16::splat(simd, 0.0), x).max(least).min(least + 255.0)
 }
 
 #[inline(always)]
