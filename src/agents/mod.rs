@@ -15,6 +15,7 @@ mod policy;
 mod registry;
 mod rows;
 mod settings;
+mod troop;
 
 pub use action::Action;
 pub use observation::Observation;

@@ -29,7 +29,6 @@ pub(super) struct Policy {
     pub observation_len: usize,
     pub mask_len: usize,
     pub memory_len: usize,
-    pub question_len: usize,
     pub answer_len: usize,
     pub layout: Layout,
 }
@@ -142,7 +141,6 @@ impl Policy {
             observation_len,
             mask_len,
             memory_len,
-            question_len,
             answer_len,
             layout,
         })

@@ -1,8 +1,8 @@
 //! An agent's ticket, and all that a decision needs only now and then, which is looked up by entity.
 
 use super::{
-    Action, Agent, AgentState, AgentStatus, Choice,
-    crowd::{Crowd, Key, SLOTS, Stage},
+    Agent, AgentState, AgentStatus, Choice,
+    crowd::{Crowd, Key, SLOTS},
 };
 use crate::InferError;
 use bevy::prelude::*;
@@ -113,30 +113,9 @@ impl<'a, 'w, 's> Registry<'a, 'w, 's> {
         mix(mix(mix(seed) ^ state.id.unwrap_or(0)) ^ step)
     }
 
-    /// Tells an agent why its crowd is not ready.
-    #[cold]
-    pub fn report_stage(
-        &mut self,
-        entity: Entity,
-        ticket: &mut Ticket,
-        stage: &Stage,
-        action: Mut<Action>,
-    ) {
-        match stage {
-            Stage::Failed(error) => self.fail(entity, ticket, error.clone(), action),
-            _ => self.set_status(entity, ticket, AgentStatus::Waiting),
-        }
-    }
-
     /// Logs at most one failure a tick, and none twice in a row, so that a crowd logs it once.
     #[cold]
-    pub fn fail(
-        &mut self,
-        entity: Entity,
-        ticket: &mut Ticket,
-        error: InferError,
-        mut action: Mut<Action>,
-    ) {
+    pub fn fail(&mut self, entity: Entity, ticket: &mut Ticket, error: InferError) {
         let (.., status) = self.files.get(entity).expect(IS_AGENT);
         let is_news =
             !matches!(status, AgentStatus::Failed(_)) && self.log.0.as_ref() != Some(&error);
@@ -144,7 +123,6 @@ impl<'a, 'w, 's> Registry<'a, 'w, 's> {
             error!("The agent {entity} cannot decide: {error}");
             (self.log.0, self.has_logged) = (Some(error.clone()), true);
         }
-        action.set_if_neq(default());
         self.set_status(entity, ticket, AgentStatus::Failed(error));
     }
 

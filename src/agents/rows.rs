@@ -10,18 +10,53 @@ use bevy::math::Vec4;
 
 type Float = [u8; size_of::<f32>()];
 
-impl Policy {
-    /// [`Self::ask`] for the commonest case, which is good values and nothing else. Gives whether
-    /// this is that case.
+/// [`Policy::ask`] for the commonest case, which is `len` good values and nothing else. Gives whether
+/// this is that case.
+#[inline(always)]
+pub(super) fn ask_plainly(
+    observation: &Observation,
+    len: Option<usize>,
+    rows: &mut Vec<u8>,
+) -> bool {
+    let joined = &observation.joined[..];
+    let is_good = observation.details.is_none() && Some(joined.len()) == len && are_finite(joined);
+    if is_good {
+        // In pieces of fixed size, since a call to copy so little takes longer than the copy.
+        let (fours, rest) = joined.as_chunks::<4>();
+        fours.iter().for_each(|four| rows.extend_from_slice(bytemuck::bytes_of(four)));
+        rest.iter().for_each(|value| rows.extend_from_slice(&value.to_ne_bytes()));
+    }
+    is_good
+}
+
+/// The answers of one round.
+#[derive(Clone, Copy)]
+pub(super) struct AnswerRows<'a> {
+    floats: &'a [Float],
+    len: usize,
+    continuous: usize,
+    memory_len: usize,
+}
+
+impl<'a> AnswerRows<'a> {
+    /// Sets an agent's action from its row, and gives its next memory.
     #[inline(always)]
-    pub fn ask_plainly(&self, observation: &Observation, rows: &mut Vec<u8>) -> bool {
-        let joined = &observation.joined[..];
-        let is_plain = observation.details.is_none() && joined.len() == self.question_len;
-        let is_good = is_plain && self.observation_len == self.question_len && are_finite(joined);
-        if is_good {
-            rows.extend_from_slice(bytemuck::cast_slice(joined));
-        }
-        is_good
+    pub fn answer(self, row: usize, tick: u64, action: &mut Action) -> &'a [Float] {
+        let (actions, memory) = self.row(row).split_at(self.len - self.memory_len);
+        action.set(actions, self.continuous, tick);
+        memory
+    }
+
+    #[inline(always)]
+    fn row(self, row: usize) -> &'a [Float] {
+        &self.floats[row * self.len..][..self.len]
+    }
+}
+
+impl Policy {
+    /// The length of a question, if it holds nothing but observations.
+    pub fn plain_len(&self) -> Option<usize> {
+        (self.mask_len == 0 && self.memory_len == 0).then_some(self.observation_len)
     }
 
     /// Adds an agent's question to `rows`, with zeros for pictures. After an error, a part of it
@@ -79,18 +114,13 @@ impl Policy {
         Ok(())
     }
 
-    /// Sets an agent's action from its row, and gives its next memory.
-    #[inline(always)]
-    pub fn answer<'a>(
-        &self,
-        answers: &'a Answers,
-        row: usize,
-        tick: u64,
-        action: &mut Action,
-    ) -> &'a [Float] {
-        let (actions, memory) = self.row(answers, row).split_at(self.answer_len - self.memory_len);
-        action.set(actions, self.layout.continuous, tick);
-        memory
+    pub fn answer_rows<'a>(&self, answers: &'a Answers) -> AnswerRows<'a> {
+        AnswerRows {
+            floats: answers.outputs[0].as_chunks().0,
+            len: self.answer_len,
+            continuous: self.layout.continuous,
+            memory_len: self.memory_len,
+        }
     }
 
     #[cold]
@@ -98,17 +128,11 @@ impl Policy {
         if let Some(error) = answers.failure(row) {
             return Err(error.clone());
         }
-        let mut values = self.row(answers, row).iter().copied().map(f32::from_ne_bytes);
+        let mut values = self.answer_rows(answers).row(row).iter().copied().map(f32::from_ne_bytes);
         match values.find(|value| !value.is_finite()) {
             Some(value) => bad(format!("the policy's answer to this observation holds {value}")),
             None => Ok(()),
         }
-    }
-
-    #[inline(always)]
-    fn row<'a>(&self, answers: &'a Answers, row: usize) -> &'a [Float] {
-        let start = row * self.answer_len;
-        &answers.outputs[0].as_chunks().0[start..start + self.answer_len]
     }
 }
 

@@ -163,16 +163,43 @@ fn frames_stack_lists_are_padded_and_actions_are_fitted_to_their_ranges() {
 
 #[test]
 fn an_agent_that_was_disabled_takes_no_other_agents_answer() {
-    let mut arena = Arena::new(Device::Gpu);
-    let agent = arena.agent(times(1.0), default());
-    let [sleeper, other] = [1, 2].map(|id| arena.spawn(&agent, id, &[id as f32; 3]));
-    arena.settle(&[sleeper, other]);
-    for ticks in 1..=5 {
-        arena.world_mut().entity_mut(sleeper).insert(Disabled);
-        (0..ticks).for_each(|_| arena.tick());
-        arena.world_mut().entity_mut(sleeper).remove::<Disabled>();
+    /// With such a component, agents cannot be read a table at a time.
+    #[derive(Component, Default)]
+    #[component(storage = "SparseSet")]
+    struct Asleep;
+
+    fn disable_by<C: Component + Default>() {
+        let mut arena = Arena::new(Device::Gpu);
+        arena.world_mut().register_disabling_component::<C>();
+        let agent = arena.agent(times(1.0), default());
+        let [sleeper, other] = [1, 2].map(|id| arena.spawn(&agent, id, &[id as f32; 3]));
+        arena.settle(&[sleeper, other]);
+        for ticks in 1..=5 {
+            arena.world_mut().entity_mut(sleeper).insert(C::default());
+            (0..ticks).for_each(|_| arena.tick());
+            arena.world_mut().entity_mut(sleeper).remove::<C>();
+            arena.tick();
+            assert_eq!(arena.action(sleeper).continuous(), [1.0; 3]);
+        }
+    }
+    disable_by::<Disabled>();
+    disable_by::<Asleep>();
+}
+
+#[test]
+fn an_action_counts_as_changed_only_in_the_tick_of_a_decision() {
+    let mut arena = Arena::new(Device::Cpu);
+    let agent = Agent { period: 2, ..arena.agent(times(1.0), default()) };
+    let crowd = [0, 1].map(|id| arena.spawn(&agent, id, &[1.0; 3]));
+    arena.settle(&crowd);
+    let changed = arena.register_system(|changed: Query<Entity, Changed<Action>>| {
+        changed.iter().collect::<Vec<_>>()
+    });
+    arena.world_mut().run_system(changed).unwrap();
+    for _ in 0..4 {
+        let tick = arena.world().resource::<AgentTick>().0;
         arena.tick();
-        assert_eq!(arena.action(sleeper).continuous(), [1.0; 3]);
+        assert_eq!(arena.world_mut().run_system(changed).unwrap(), [crowd[tick as usize % 2]]);
     }
 }
 

@@ -1,0 +1,182 @@
+//! Agents that lie side by side in memory and are of one crowd. What holds for the crowd is looked
+//! at once for all of them, which leaves each a few instructions.
+
+use super::{
+    Action, AgentStatus, Observation,
+    crowd::{Crowd, Running, SLOTS, Stage},
+    registry::{Registry, Ticket},
+    rows::ask_plainly,
+};
+#[cfg(feature = "render")]
+use crate::batch::links::LinkedAssets;
+use crate::{InferError, error::Result};
+use bevy::{ecs::change_detection::Tick, prelude::*};
+use std::ops::Range;
+
+/// All that a plain decision touches. The [`Registry`] looks up the rest where it is needed.
+pub(super) struct Troop<'a> {
+    pub entities: &'a [Entity],
+    pub observations: &'a [Observation],
+    pub actions: &'a mut [Action],
+    /// When each action last changed, and the present, for Bevy's change detection.
+    pub changes: &'a mut [Tick],
+    pub now: Tick,
+    pub tickets: &'a mut [Ticket],
+}
+
+impl Troop<'_> {
+    #[inline]
+    pub fn part(&mut self, range: Range<usize>) -> Troop<'_> {
+        Troop {
+            entities: &self.entities[range.clone()],
+            observations: &self.observations[range.clone()],
+            actions: &mut self.actions[range.clone()],
+            changes: &mut self.changes[range.clone()],
+            now: self.now,
+            tickets: &mut self.tickets[range],
+        }
+    }
+
+    /// Hands out the answers that have arrived, and adds the questions of those that are due.
+    pub fn serve(
+        mut self,
+        crowd: &mut Crowd,
+        tick: u64,
+        registry: &mut Registry,
+        #[cfg(feature = "render")] assets: &LinkedAssets,
+    ) {
+        crowd.agents += self.tickets.len();
+        crowd.due += self.tickets.iter().filter(|ticket| ticket.rhythm.is_due(tick)).count();
+        if crowd.has_restarted {
+            self.tickets.iter_mut().for_each(|ticket| ticket.claims = 0);
+        }
+        match &mut crowd.stage {
+            Stage::Ready(running) => {
+                self.collect(running, registry);
+                self.ask(
+                    running,
+                    tick,
+                    registry,
+                    #[cfg(feature = "render")]
+                    assets,
+                );
+            }
+            Stage::Failed(error) => {
+                (0..self.tickets.len()).for_each(|index| self.fail(index, error.clone(), registry));
+            }
+            Stage::Waiting | Stage::Building(_) => {
+                for (&entity, ticket) in self.entities.iter().zip(self.tickets) {
+                    registry.set_status(entity, ticket, AgentStatus::Waiting);
+                }
+            }
+        }
+    }
+
+    /// Takes the agents' answers from the rounds that have arrived.
+    pub fn collect(&mut self, running: &Running, registry: &mut Registry) {
+        let policy = &running.policy;
+        for arrival in running.arrivals() {
+            let (slot, is_sound, tick) = (arrival.slot % SLOTS, arrival.is_sound, arrival.tick);
+            let rows = policy.answer_rows(&arrival.answers);
+            for index in 0..self.tickets.len() {
+                let ticket = &mut self.tickets[index];
+                if ticket.claims & 1 << slot == 0 {
+                    continue;
+                }
+                ticket.claims ^= 1 << slot;
+                let row = ticket.rows[slot] as usize;
+                if !is_sound && let Err(error) = policy.check_answer(&arrival.answers, row) {
+                    self.fail(index, error, registry);
+                    continue;
+                }
+                let memory = rows.answer(row, tick, &mut self.actions[index]);
+                self.changes[index] = self.now;
+                if !memory.is_empty() {
+                    registry.remember(self.entities[index], memory);
+                }
+                if !ticket.is_ready {
+                    registry.set_status(self.entities[index], ticket, AgentStatus::Ready);
+                }
+            }
+        }
+    }
+
+    fn ask(
+        &mut self,
+        running: &mut Running,
+        tick: u64,
+        registry: &mut Registry,
+        #[cfg(feature = "render")] assets: &LinkedAssets,
+    ) {
+        let (slot, room, plain_len) =
+            (running.round % SLOTS, running.room, running.policy.plain_len());
+        let (remembers, is_random) = (running.policy.memory_len > 0, running.policy.work.is_random);
+        for index in 0..self.tickets.len() {
+            let (ticket, observation) = (&mut self.tickets[index], &self.observations[index]);
+            let (row, awaits_memory) = (running.questions.len, remembers && ticket.claims != 0);
+            if !ticket.rhythm.is_due(tick) || row >= room || awaits_memory {
+                continue;
+            }
+            if !ask_plainly(observation, plain_len, &mut running.questions.inputs[0]) {
+                match ask_in_full(
+                    self.entities[index],
+                    observation,
+                    running,
+                    registry,
+                    #[cfg(feature = "render")]
+                    assets,
+                ) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
+                    Err(error) => {
+                        // An older answer would hide the failure.
+                        ticket.claims = 0;
+                        self.fail(index, error, registry);
+                        continue;
+                    }
+                }
+            }
+            if is_random {
+                running.questions.seeds.push(registry.next_seed(self.entities[index]));
+            }
+            ticket.rows[slot] = row as u32;
+            ticket.claims |= 1 << slot;
+            running.questions.len = row + 1;
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, index: usize, error: InferError, registry: &mut Registry) {
+        registry.fail(self.entities[index], &mut self.tickets[index], error);
+        if std::mem::take(&mut self.actions[index]) != Action::default() {
+            self.changes[index] = self.now;
+        }
+    }
+}
+
+/// Adds a question of any kind to this tick's round. Gives false if there is nothing to ask yet.
+#[inline(never)]
+fn ask_in_full(
+    entity: Entity,
+    observation: &Observation,
+    running: &mut Running,
+    registry: &Registry,
+    #[cfg(feature = "render")] assets: &LinkedAssets,
+) -> Result<bool> {
+    let Running { policy, questions, .. } = running;
+    if observation.is_empty() {
+        return Ok(false);
+    }
+    #[cfg(feature = "render")]
+    let Some(links) =
+        policy.links(observation, questions.len, running.runner.is_on_gpu(), assets)?
+    else {
+        return Ok(false);
+    };
+    let memory = if policy.memory_len > 0 { registry.memory(entity) } else { &[] };
+    let (start, rows) = (questions.inputs[0].len(), &mut questions.inputs[0]);
+    policy.ask(observation, memory, rows).inspect_err(|_| rows.truncate(start))?;
+    #[cfg(feature = "render")]
+    questions.links.extend(links);
+    Ok(true)
+}
