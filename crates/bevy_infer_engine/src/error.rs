@@ -28,11 +28,13 @@ impl Error {
     /// Says where the error arose, keeping its kind.
     #[must_use]
     pub fn within(mut self, place: impl std::fmt::Display) -> Self {
+        let place = place.to_string();
         if let Self::Invalid(text)
         | Self::Unsupported(text)
         | Self::Input(text)
         | Self::Limit(text)
         | Self::Device(text) = &mut self
+            && !place.is_empty()
         {
             *text = format!("{place}: {text}");
         }

@@ -77,7 +77,10 @@ impl Body {
         }
         let (input, output) = (inputs.clone(), outputs.clone());
         let node = NodeProto { op_type: operator.into(), input, output, ..Default::default() };
-        Self::new(inputs, outputs, HashMap::new(), vec![node], &mut Vec::new())
+        let mut body = Self::new(inputs, outputs, HashMap::new(), vec![node], &mut Vec::new())?;
+        // The node is the whole model, so naming it would tell nobody where an error is.
+        body.nodes[0].label.clear();
+        Ok(body)
     }
 
     fn new(
