@@ -3,7 +3,7 @@
 use crate::{InferError, ModelSettings, PictureSettings, error::Result};
 use bevy::{asset::LoadState, ecs::system::SystemParam, prelude::*};
 use bevy_infer_engine::{Model, Signature};
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 /// An ONNX model with its settings. Clones are cheap, and equal only to each other.
 #[derive(Asset, TypePath, Clone)]
@@ -79,28 +79,29 @@ pub(crate) struct Models<'w> {
 impl Models<'_> {
     /// The model, or `None` while it loads. After a failed reload it is still the old one.
     pub fn get(&self, handle: &Handle<NeuralModel>) -> Result<Option<&NeuralModel>> {
-        self.find(&self.assets, handle, "model")
+        find(&self.assets, &self.server, handle.id(), "the handle refers to no model")
     }
 
     /// The same for a look-up table.
     #[cfg(feature = "render")]
     pub fn lut(&self, handle: &Handle<crate::Lut>) -> Result<Option<&crate::Lut>> {
-        self.find(&self.luts, handle, "look-up table")
+        find(&self.luts, &self.server, handle.id(), "the handle refers to no look-up table")
     }
+}
 
-    fn find<'a, A: Asset>(
-        &self,
-        assets: &'a Assets<A>,
-        handle: &Handle<A>,
-        kind: &str,
-    ) -> Result<Option<&'a A>> {
-        if let Some(asset) = assets.get(handle) {
-            return Ok(Some(asset));
-        }
-        match self.server.get_load_state(handle) {
-            Some(LoadState::Failed(error)) => Err(error.into()),
-            Some(LoadState::Loading) => Ok(None),
-            _ => Err(InferError::Binding(format!("the handle refers to no {kind}"))),
-        }
+/// An asset, or `None` while it loads. `absence` is the error for one that never will.
+pub(crate) fn find<'a, A: Asset>(
+    assets: &'a Assets<A>,
+    server: &AssetServer,
+    id: AssetId<A>,
+    absence: impl Display,
+) -> Result<Option<&'a A>> {
+    if let Some(asset) = assets.get(id) {
+        return Ok(Some(asset));
+    }
+    match server.get_load_state(id) {
+        Some(LoadState::Failed(error)) => Err(error.into()),
+        Some(LoadState::Loading) => Ok(None),
+        _ => Err(InferError::Binding(absence.to_string())),
     }
 }

@@ -53,6 +53,15 @@ struct Run {
     outputs: Option<Result<Vec<Tensor>>>,
 }
 
+/// Runs `build` on a task, out of reach of the app's handler for the device's errors.
+pub(super) fn spawn<T: Send + 'static>(
+    gpu: &Gpu,
+    build: impl FnOnce(&Gpu) -> Result<T> + Send + 'static,
+) -> Task<Result<T>> {
+    let gpu = gpu.clone();
+    AsyncComputeTaskPool::get().spawn(async move { gpu.await_errors(|| build(&gpu)).await? })
+}
+
 impl Lane {
     fn new(gpu: &Gpu, work: &Work, capacity: usize) -> Result<Self> {
         let options = Options { precision: work.precision, ..default() };
@@ -158,9 +167,9 @@ impl Runner for GpuRunner {
         let capacity = self.capacity_for(items);
         let suits = |lane: &Lane| lane.capacity == capacity || lane.capacity == 2 * capacity;
         if items > 0 && self.building.is_none() && !self.lanes.iter().any(suits) {
-            let (gpu, work) = (self.gpu.clone(), self.work.clone());
-            let build = async move { gpu.await_errors(|| Lane::new(&gpu, &work, capacity)).await? };
-            self.building = Some((capacity, AsyncComputeTaskPool::get().spawn(build)));
+            let work = self.work.clone();
+            let build = spawn(&self.gpu, move |gpu| Lane::new(gpu, &work, capacity));
+            self.building = Some((capacity, build));
         }
     }
 

@@ -5,10 +5,11 @@ use super::Questions;
 use crate::{
     Framing, InferError, Tensor,
     error::Result,
+    model::find,
     picture::{Conventions, Picture},
 };
 use bevy::{
-    asset::{LoadState, RenderAssetUsages, UntypedAssetId},
+    asset::{RenderAssetUsages, UntypedAssetId},
     ecs::system::SystemParam,
     prelude::*,
     render::storage::ShaderBuffer,
@@ -143,17 +144,13 @@ impl LinkedAssets<'_> {
         what: impl Display,
         usage: fn(&A) -> RenderAssetUsages,
     ) -> Result<Option<&'a A>> {
-        let refuse = |why| Err(InferError::Binding(format!("{what} {why}")));
-        match assets.ok_or(InferError::NoRenderer)?.get(id) {
-            Some(asset) if usage(asset).contains(RenderAssetUsages::RENDER_WORLD) => {
-                Ok(Some(asset))
-            }
-            Some(_) => refuse("never reaches the GPU: add RENDER_WORLD to its `asset_usage`"),
-            None => match self.server.get_load_state(id) {
-                Some(LoadState::Loading) => Ok(None),
-                Some(LoadState::Failed(error)) => Err(error.into()),
-                _ => refuse("is a handle of no asset"),
-            },
+        let absence = format_args!("{what} is a handle of no asset");
+        let asset = find(assets.ok_or(InferError::NoRenderer)?, &self.server, id, absence)?;
+        if asset.is_some_and(|asset| !usage(asset).contains(RenderAssetUsages::RENDER_WORLD)) {
+            return Err(InferError::Binding(format!(
+                "{what} never reaches the GPU: add RENDER_WORLD to its `asset_usage`"
+            )));
         }
+        Ok(asset)
     }
 }

@@ -182,19 +182,17 @@ impl Backend {
         device == Device::Cpu || self.has_started()
     }
 
-    /// Runs `build` on a task, out of reach of the app's handler for the device's errors.
+    /// Runs `build` on a task.
     pub fn spawn<T: Send + 'static>(
         &self,
         build: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Task<Result<T>> {
         let backend = self.clone();
-        AsyncComputeTaskPool::get().spawn(async move {
-            #[cfg(feature = "render")]
-            if let Some(Ok(gpu)) = &backend.gpu {
-                return gpu.await_errors(|| build(&backend)).await?;
-            }
-            build(&backend)
-        })
+        #[cfg(feature = "render")]
+        if let Some(Ok(gpu)) = &self.gpu {
+            return gpu::spawn(gpu, move |_| build(&backend));
+        }
+        AsyncComputeTaskPool::get().spawn(async move { build(&backend) })
     }
 
     /// Blocks while a program for about that many `items` is built. `work` comes from `model`.

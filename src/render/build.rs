@@ -3,7 +3,11 @@
 use crate::{CompileThreads, error::Result};
 use bevy::{
     platform::cell::SyncCell,
-    tasks::{TaskPool, TaskPoolBuilder, futures::check_ready, futures_lite::future::yield_now},
+    tasks::{
+        TaskPool, TaskPoolBuilder,
+        futures::check_ready,
+        futures_lite::future::{yield_now, zip},
+    },
 };
 use bevy_infer_engine::gpu::{Gpu, MissingKernel, Planned};
 use std::{
@@ -57,8 +61,8 @@ impl Compiler {
             return results.into_iter().collect();
         }
         for kernel in &kernels {
-            yield_now().await;
-            self.gpu.await_errors(|| compile(kernel)).await??;
+            // A browser's verdict takes a frame to come, so the two waits share one.
+            zip(yield_now(), self.gpu.await_errors(|| compile(kernel))).await.1??;
         }
         Ok(())
     }
