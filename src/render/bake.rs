@@ -1,12 +1,13 @@
 //! Copies the images of a network with [`Bake`] to the main world.
 
-use super::{Runners, download::Download};
+use super::Runners;
 use crate::{Bake, Baked, Bindings, Network, Output, TensorToTexture};
 use bevy::{
     ecs::entity::EntityHashMap,
     prelude::*,
     render::{MainWorld, render_asset::RenderAssets, renderer::RenderContext, texture::GpuImage},
 };
+use bevy_infer_engine::gpu::Download;
 use wgpu::{COPY_BYTES_PER_ROW_ALIGNMENT, TextureUsages};
 
 /// By entity in the main world, the images that are on their way.
@@ -78,12 +79,13 @@ impl Transfer {
                 let origin = wgpu::Origin3d { z, ..default() };
                 let layout =
                     wgpu::TexelCopyBufferLayout { bytes_per_row: Some(stride), ..default() };
-                context.command_encoder().copy_texture_to_buffer(
-                    wgpu::TexelCopyTextureInfo { mip_level, origin, ..texture.as_image_copy() },
-                    wgpu::TexelCopyBufferInfo { buffer: &download.buffer, layout },
-                    wgpu::Extent3d { depth_or_array_layers: 1, ..size },
-                );
-                download.request(context.command_encoder());
+                download.request_with(context.command_encoder(), |encoder, buffer| {
+                    encoder.copy_texture_to_buffer(
+                        wgpu::TexelCopyTextureInfo { mip_level, origin, ..texture.as_image_copy() },
+                        wgpu::TexelCopyBufferInfo { buffer, layout },
+                        wgpu::Extent3d { depth_or_array_layers: 1, ..size },
+                    );
+                });
                 levels.push((download, row as usize));
             }
         }
@@ -94,11 +96,9 @@ impl Transfer {
     fn poll(&mut self) -> bool {
         for (download, row) in &mut self.levels[self.arrived.len()..] {
             let stride = row.next_multiple_of(COPY_BYTES_PER_ROW_ALIGNMENT as usize);
-            let rows = |bytes: &[u8]| {
-                bytes.chunks(stride).map(|line| &line[..*row]).collect::<Vec<_>>().concat()
-            };
-            let Some(level) = download.take(rows) else { return false };
-            self.arrived.push(level);
+            let Some(Ok(bytes)) = download.poll() else { return false };
+            self.arrived
+                .push(bytes.chunks(stride).map(|line| &line[..*row]).collect::<Vec<_>>().concat());
         }
         true
     }

@@ -11,7 +11,6 @@ mod compiled;
 mod convert;
 mod costs;
 mod diagnostics;
-mod download;
 mod errands;
 mod frame;
 mod job;
@@ -55,7 +54,7 @@ use bevy::{
     },
 };
 use build::Compiler;
-use convert::{ConversionPipelines, Converter};
+use convert::Converter;
 use job::{Cameras, Job, JobComponents, JobFilter};
 use order::Order;
 use runner::{Runner, Stage};
@@ -70,7 +69,7 @@ pub(crate) fn plugin(app: &mut App) {
         app.add_systems(PostUpdate, report_no_renderer);
         return;
     }
-    convert::load_shaders(app);
+    convert::add_to(app);
     app.add_systems(PostUpdate, (warm_up::advance, bake::make_readable.before(AssetEventSystems)));
     let render_app = app.sub_app_mut(RenderApp);
     let extraction = (bake::deliver, extract, note_uploads::<Image>, note_uploads::<ShaderBuffer>);
@@ -79,7 +78,6 @@ pub(crate) fn plugin(app: &mut App) {
         .init_resource::<bake::Bakes>()
         .init_gpu_resource::<Runners>()
         .init_gpu_resource::<bake::Bakes>()
-        .init_gpu_resource::<ConversionPipelines>()
         .add_systems(ExtractSchedule, (extraction.chain(), report).chain())
         // Early enough to choose the size of a camera's main pass.
         .add_systems(Render, prepare.in_set(RenderSystems::PrepareViews))

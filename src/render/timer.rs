@@ -1,8 +1,8 @@
 //! GPU time from pass timestamps, which more devices have than Bevy's diagnostics need.
 
-use super::{costs::Costs, download::Download, pace::Slice};
+use super::{costs::Costs, pace::Slice};
 use crate::GpuTime;
-use bevy_infer_engine::gpu::Gpu;
+use bevy_infer_engine::gpu::{Download, Gpu};
 use std::time::Duration;
 use wgpu::{BufferUsages, ComputePassTimestampWrites, RenderPassTimestampWrites};
 
@@ -44,7 +44,7 @@ impl Timer {
 
     /// The time of a frame that has just come back. Its slices go to `costs`.
     pub fn poll(&mut self, costs: &mut Costs) -> Option<GpuTime> {
-        let stamps: Vec<u64> = self.download.take(bytemuck::pod_collect_to_vec)?;
+        let stamps: Vec<u64> = bytemuck::pod_collect_to_vec(&self.download.poll()?.ok()?);
         let between = |from: usize, to: usize| {
             let ticks = stamps[to].saturating_sub(stamps[from]);
             Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)
@@ -101,21 +101,36 @@ impl<'a> Lap<'a> {
     }
 
     pub fn after_draw(&mut self) -> Option<RenderPassTimestampWrites<'_>> {
+        let (query_set, index) = self.next_stamp()?;
+        Some(RenderPassTimestampWrites {
+            query_set,
+            beginning_of_pass_write_index: None,
+            end_of_pass_write_index: Some(index),
+        })
+    }
+
+    /// A copy takes no stamp, so an empty pass after it does.
+    pub fn after_copy(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        let Some((query_set, index)) = self.next_stamp() else { return };
+        let timestamp_writes = Some(ComputePassTimestampWrites {
+            query_set,
+            beginning_of_pass_write_index: None,
+            end_of_pass_write_index: Some(index),
+        });
+        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+    }
+
+    fn next_stamp(&mut self) -> Option<(&wgpu::QuerySet, u32)> {
         let timer = self.0.as_mut().filter(|timer| timer.written < timer.capacity)?;
         timer.written += 1;
-        Some(RenderPassTimestampWrites {
-            query_set: &timer.queries,
-            beginning_of_pass_write_index: None,
-            end_of_pass_write_index: Some(timer.written - 1),
-        })
+        Some((&timer.queries, timer.written - 1))
     }
 
     /// Sends the stamps on their way.
     pub fn finish(self, encoder: &mut wgpu::CommandEncoder) {
         if let Some(Timer { queries, written, resolved, download, .. }) = self.0 {
             encoder.resolve_query_set(queries, 0..*written, resolved, 0);
-            encoder.copy_buffer_to_buffer(resolved, 0, &download.buffer, 0, None);
-            download.request(encoder);
+            download.request(encoder, resolved);
         }
     }
 }

@@ -229,3 +229,17 @@ fn an_effect_needs_a_camera() {
     let entity = game.spawn(NeuralEffect::new(model));
     game.fails(entity, &["must be on a camera"]);
 }
+
+#[test]
+fn a_frame_is_drawn_alike_with_and_without_the_rasteriser() {
+    let frames = [Tier::Matrix, Tier::Extended].map(|highest_tier| {
+        let game = Game::with("assets".as_ref(), InferPlugin { highest_tier, ..default() });
+        let mut scene = Scene::within(game, Camera3d::default());
+        scene.invert();
+        scene.effect().strength = 0.7;
+        let frame = scene.next_frame();
+        assert_ne!(frame, scene.plain);
+        frame
+    });
+    assert_within(1, &frames[0], &frames[1]);
+}

@@ -20,7 +20,10 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(camera: impl Bundle) -> Self {
-        let mut game = Game::new();
+        Self::within(Game::new(), camera)
+    }
+
+    pub fn within(mut game: Game, camera: impl Bundle) -> Self {
         game.insert_resource(ClearColor(Color::srgb(0.3, 0.55, 0.9)));
         let mesh = Mesh3d(game.add(Cuboid::default().into()));
         let material = MeshMaterial3d(game.add(StandardMaterial::from(Color::srgb(0.9, 0.4, 0.1))));

@@ -4,6 +4,7 @@ use super::{
     BindGroups, Bound, Converter, PictureUniform, Place, attachment,
     history::History,
     mips::MipChain,
+    packer::{Packer, Packing},
     pipelines::{DrawKey, Pipeline},
     update,
 };
@@ -76,6 +77,7 @@ struct Parameters {
     graded: u32,
     table_span: Vec3,
     srgb_table: u32,
+    packed_row: u32,
 }
 
 impl Parameters {
@@ -145,11 +147,13 @@ pub(in crate::render) struct Drawer {
     bind_groups: BindGroups,
     history: Option<History>,
     chain: Option<MipChain>,
+    packer: Packer,
     prepared: Option<Prepared>,
 }
 
 struct Prepared {
     pipeline: Pipeline<RenderPipeline>,
+    packing: Option<Packing>,
     buffers: [Bound; 2],
     textures: Vec<Texture>,
     is_in_place: bool,
@@ -170,7 +174,7 @@ impl Drawer {
         let white = Texture::image(&converter.fallback.d2.texture_view);
         let table = drawing.table.map_or(&converter.fallback.d3.texture_view, |table| &table.view);
         let mut textures = vec![white.clone(), Texture::image(table), white.clone()];
-        let mut is_in_place = false;
+        let (mut is_in_place, mut packing) = (false, None);
 
         let pipeline = match drawing.backdrop {
             Backdrop::Image(layer, source) => {
@@ -207,15 +211,17 @@ impl Drawer {
                     }
                     None => {
                         self.history = None;
+                        packing = self.packer.prepare(converter, key, *size);
                         converter.draw(key)?
                     }
                 }
             }
         };
+        parameters.packed_row = packing.as_ref().map_or(0, |packing| packing.row_bytes);
         update(&mut self.uniform, parameters, converter);
         let tensor = Bound::Buffer(drawing.tensor.clone(), picture.bytes());
         let buffers = [Bound::whole(self.uniform.buffer()?), tensor];
-        self.prepared = Some(Prepared { pipeline, buffers, textures, is_in_place });
+        self.prepared = Some(Prepared { pipeline, packing, buffers, textures, is_in_place });
         Some(())
     }
 
@@ -233,9 +239,19 @@ impl Drawer {
         opacity: Option<f32>,
         lap: &mut Lap,
     ) -> Option<()> {
-        let Prepared { pipeline, buffers, textures, is_in_place } = self.prepared.take()?;
+        let Prepared { pipeline, packing, buffers, textures, is_in_place } =
+            self.prepared.take()?;
         let views = textures.iter().map(|texture| texture.view(camera).map(Bound::view));
         let bound = buffers.into_iter().map(Some).chain(views).collect::<Option<_>>()?;
+        // Only the rasteriser blends.
+        if let Some(packing) = packing.filter(|_| opacity.is_none())
+            && let frame = camera?.styled?.texture()
+            && frame.usage().contains(wgpu::TextureUsages::COPY_DST)
+        {
+            packing.record(device, encoder, &mut self.bind_groups, bound, frame);
+            lap.after_copy(encoder);
+            return Some(());
+        }
         let mut attachments = vec![match &self.chain {
             Some(chain) => attachment(chain.top(), is_in_place),
             None => attachment(camera?.styled?, opacity.is_some()),

@@ -1,5 +1,6 @@
 // Draws a tensor into a texture, in a full-screen pass. With CAMERA it is blended with the plain
-// frame, and with HISTORY also with the last frame's result.
+// frame, and with HISTORY also with the last frame's result. With PACKED it is a compute pass that
+// fills a buffer with the texels; see packer.rs.
 
 #import bevy_core_pipeline::fullscreen_vertex_shader::FullscreenVertexOutput
 #import bevy_infer::picture::{
@@ -33,6 +34,8 @@ struct Parameters {
     graded: u32,
     table_span: vec3<f32>,
     srgb_table: u32,
+    // The bytes from one row of packed texels to the next.
+    packed_row: u32,
 }
 
 @group(0) @binding(0) var<uniform> parameters: Parameters;
@@ -226,7 +229,7 @@ fn smoothed(color: vec3<f32>, plain: vec3<f32>, uv: vec2<f32>) -> vec3<f32> {
 
 #endif
 
-// The usual effect, in as few instructions as may be: some GPUs have little power for fragments.
+// The usual effect, in as few instructions as may be.
 fn copied(position: vec2<u32>) -> vec4<f32> {
     let picture = parameters.picture;
     let pixel = position - picture.origin;
@@ -248,9 +251,7 @@ struct Output {
 #endif
 }
 
-@fragment
-fn draw(in: FullscreenVertexOutput) -> Output {
-    let position = in.position.xy;
+fn shade(position: vec2<f32>) -> Output {
     var out = Output();
 #ifndef HISTORY
     if parameters.is_copy != 0u {
@@ -284,3 +285,40 @@ fn draw(in: FullscreenVertexOutput) -> Output {
 #endif
     return out;
 }
+
+#ifdef PACKED
+
+#ifdef PACKED_HALVES
+@group(0) @binding(5) var<storage, read_write> texels: array<vec2<u32>>;
+#else
+@group(0) @binding(5) var<storage, read_write> texels: array<u32>;
+#endif
+
+@compute @workgroup_size(16, 16)
+fn pack(@builtin(global_invocation_id) id: vec3<u32>) {
+    if any(id.xy >= textureDimensions(under)) {
+        return;
+    }
+    var color = shade(vec2<f32>(id.xy) + 0.5).color;
+#ifdef PACKED_SRGB
+    color = vec4(linear_to_srgb(saturate(color.rgb)), color.a);
+#endif
+#ifdef PACKED_BLUE_FIRST
+    color = color.bgra;
+#endif
+#ifdef PACKED_HALVES
+    color = clamp(color, vec4(-LARGEST_HALF), vec4(LARGEST_HALF));
+    texels[id.y * (parameters.packed_row / 8u) + id.x] = vec2(pack2x16float(color.rg), pack2x16float(color.ba));
+#else
+    texels[id.y * (parameters.packed_row / 4u) + id.x] = pack4x8unorm(color);
+#endif
+}
+
+#else
+
+@fragment
+fn draw(in: FullscreenVertexOutput) -> Output {
+    return shade(in.position.xy);
+}
+
+#endif

@@ -3,11 +3,12 @@
 mod draw;
 mod history;
 mod mips;
+mod packer;
 mod pipelines;
 mod read;
 
 pub(super) use draw::{Backdrop, Drawer, Drawing, Overlay};
-pub(super) use pipelines::{ConversionPipelines, Converter};
+pub(super) use pipelines::Converter;
 pub(super) use read::{Part, Reader};
 
 use super::surface::Surface;
@@ -19,6 +20,7 @@ use bevy::{
     asset::embedded_asset,
     prelude::*,
     render::{
+        GpuResourceAppExt, RenderApp,
         render_resource::{BindGroup, ShaderType, UniformBuffer, encase::internal::WriteInto},
         renderer::RenderDevice,
     },
@@ -26,11 +28,14 @@ use bevy::{
 };
 use wgpu::BindingResource;
 
-pub(super) fn load_shaders(app: &mut App) {
+pub(super) fn add_to(app: &mut App) {
     load_shader_library!(app, "picture.wgsl");
     embedded_asset!(app, "read.wgsl");
     embedded_asset!(app, "draw.wgsl");
     embedded_asset!(app, "mip.wgsl");
+    packer::add_to(
+        app.sub_app_mut(RenderApp).init_gpu_resource::<pipelines::ConversionPipelines>(),
+    );
 }
 
 /// `Picture` in `picture.wgsl`, which explains the fields.

@@ -1,6 +1,6 @@
 //! The conversions' pipelines, compiled by Bevy's pipeline cache as they are needed.
 
-use super::history;
+use super::{history, packer};
 use crate::render::surface::TexelKind;
 use bevy::{
     asset::load_embedded_asset,
@@ -38,13 +38,35 @@ pub(super) struct DrawKey {
     pub motion: Option<TexelKind>,
 }
 
+impl DrawKey {
+    /// The bindings and the shader definitions of this variant.
+    fn interface(self) -> (Vec<BindGroupLayoutEntryBuilder>, Vec<ShaderDefVal>) {
+        let mut entries = vec![
+            uniform_buffer_sized(false, None),
+            storage_buffer_read_only_sized(false, None),
+            texture_2d(FLOAT),
+            texture_3d(FLOAT),
+            texture_2d(FLOAT),
+        ];
+        let mut shader_defs = Vec::<ShaderDefVal>::new();
+        shader_defs.extend(self.is_camera.then(|| "CAMERA".into()));
+        shader_defs.extend(self.is_tiled.then(|| "TILED".into()));
+        if let Some((definition, motion)) = self.motion.map(texture_of) {
+            shader_defs.extend(["HISTORY".into(), definition.into()]);
+            entries.extend([texture_2d(TextureSampleType::Uint), motion]);
+        }
+        (entries, shader_defs)
+    }
+}
+
 #[derive(Resource)]
-pub(in crate::render) struct ConversionPipelines {
+pub(super) struct ConversionPipelines {
     read_shader: Handle<Shader>,
     draw_shader: Handle<Shader>,
     mip_shader: Handle<Shader>,
     read: HashMap<TexelKind, CachedComputePipelineId>,
     draw: HashMap<DrawKey, CachedRenderPipelineId>,
+    pack: HashMap<DrawKey, CachedComputePipelineId>,
     mip: HashMap<TextureFormat, CachedRenderPipelineId>,
 }
 
@@ -56,6 +78,7 @@ impl FromWorld for ConversionPipelines {
             mip_shader: load_embedded_asset!(world, "mip.wgsl"),
             read: default(),
             draw: default(),
+            pack: default(),
             mip: default(),
         }
     }
@@ -65,6 +88,7 @@ impl FromWorld for ConversionPipelines {
 #[derive(SystemParam)]
 pub(in crate::render) struct Converter<'w> {
     pipelines: ResMut<'w, ConversionPipelines>,
+    packs: Res<'w, packer::PacksFrames>,
     cache: Res<'w, PipelineCache>,
     fullscreen: Res<'w, FullscreenShader>,
     pub(super) fallback: Res<'w, FallbackImage>,
@@ -78,6 +102,7 @@ impl Converter<'_> {
         let key = DrawKey { format, is_camera, is_tiled: false, keeps_alpha: false, motion: None };
         self.read(TexelKind::Float);
         self.draw(key);
+        self.pack(key);
     }
 
     pub(super) fn read(&mut self, kind: TexelKind) -> Option<Pipeline<ComputePipeline>> {
@@ -90,29 +115,31 @@ impl Converter<'_> {
                 storage_buffer_read_only_sized(false, None),
                 texels,
             ];
-            self.cache.queue_compute_pipeline(ComputePipelineDescriptor {
-                label: Some("texture_to_tensor".into()),
-                layout: vec![layout(ShaderStages::COMPUTE, &entries)],
-                shader: read_shader.clone(),
-                shader_defs: vec![definition.into()],
-                ..default()
-            })
+            self.cache.queue_compute_pipeline(compute(
+                read_shader,
+                &entries,
+                vec![definition.into()],
+            ))
         });
-        let pipeline = self.cache.get_compute_pipeline(id)?.clone();
-        let layout = &self.cache.get_compute_pipeline_descriptor(id).layout[0];
-        Some(Pipeline { pipeline, layout: self.cache.get_bind_group_layout(layout) })
+        self.compute_pipeline(id)
+    }
+
+    pub(super) fn pack(&mut self, key: DrawKey) -> Option<Pipeline<ComputePipeline>> {
+        let ConversionPipelines { draw_shader, pack, .. } = &mut *self.pipelines;
+        let packing = packer::definitions(key.format).filter(|_| self.packs.0 && key.is_camera)?;
+        let id = *pack.entry(key).or_insert_with(|| {
+            let (mut entries, mut shader_defs) = key.interface();
+            entries.push(storage_buffer_sized(false, None));
+            shader_defs.extend(packing.into_iter().map(Into::into));
+            self.cache.queue_compute_pipeline(compute(draw_shader, &entries, shader_defs))
+        });
+        self.compute_pipeline(id)
     }
 
     pub(super) fn draw(&mut self, key: DrawKey) -> Option<Pipeline<RenderPipeline>> {
         let ConversionPipelines { draw_shader, draw, .. } = &mut *self.pipelines;
         let id = *draw.entry(key).or_insert_with(|| {
-            let mut entries = vec![
-                uniform_buffer_sized(false, None),
-                storage_buffer_read_only_sized(false, None),
-                texture_2d(FLOAT),
-                texture_3d(FLOAT),
-                texture_2d(FLOAT),
-            ];
+            let (entries, shader_defs) = key.interface();
             // One model fades in over another by the pass's blend constant.
             let fade = BlendComponent {
                 src_factor: BlendFactor::Constant,
@@ -127,14 +154,7 @@ impl Converter<'_> {
                 blend: fades.then_some(BlendState { color: fade, alpha: fade }),
                 write_mask: if key.keeps_alpha { ColorWrites::COLOR } else { ColorWrites::ALL },
             })];
-            let mut shader_defs = Vec::<ShaderDefVal>::new();
-            shader_defs.extend(key.is_camera.then(|| "CAMERA".into()));
-            shader_defs.extend(key.is_tiled.then(|| "TILED".into()));
-            if let Some((definition, motion)) = key.motion.map(texture_of) {
-                shader_defs.extend(["HISTORY".into(), definition.into()]);
-                entries.extend([texture_2d(TextureSampleType::Uint), motion]);
-                targets.push(Some(history::FORMAT.into()));
-            }
+            targets.extend(key.motion.map(|_| Some(history::FORMAT.into())));
             let shader = draw_shader.clone();
             let fragment = FragmentState { shader, shader_defs, targets, ..default() };
             self.cache.queue_render_pipeline(full_screen(&self.fullscreen, &entries, fragment))
@@ -153,6 +173,12 @@ impl Converter<'_> {
         self.render_pipeline(id)
     }
 
+    fn compute_pipeline(&self, id: CachedComputePipelineId) -> Option<Pipeline<ComputePipeline>> {
+        let pipeline = self.cache.get_compute_pipeline(id)?.clone();
+        let layout = &self.cache.get_compute_pipeline_descriptor(id).layout[0];
+        Some(Pipeline { pipeline, layout: self.cache.get_bind_group_layout(layout) })
+    }
+
     fn render_pipeline(&self, id: CachedRenderPipelineId) -> Option<Pipeline<RenderPipeline>> {
         let pipeline = self.cache.get_render_pipeline(id)?.clone();
         let layout = &self.cache.get_render_pipeline_descriptor(id).layout[0];
@@ -167,6 +193,20 @@ fn texture_of(kind: TexelKind) -> (&'static str, BindGroupLayoutEntryBuilder) {
         TexelKind::Multisampled => ("MULTISAMPLED", texture_2d_multisampled(FLOAT)),
         TexelKind::Unsigned => ("UNSIGNED_TEXELS", texture_2d(TextureSampleType::Uint)),
         TexelKind::Signed => ("SIGNED_TEXELS", texture_2d(TextureSampleType::Sint)),
+    }
+}
+
+fn compute(
+    shader: &Handle<Shader>,
+    entries: &[BindGroupLayoutEntryBuilder],
+    shader_defs: Vec<ShaderDefVal>,
+) -> ComputePipelineDescriptor {
+    ComputePipelineDescriptor {
+        label: Some("picture_conversion".into()),
+        layout: vec![layout(ShaderStages::COMPUTE, entries)],
+        shader: shader.clone(),
+        shader_defs,
+        ..default()
     }
 }
 

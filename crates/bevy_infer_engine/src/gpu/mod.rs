@@ -5,6 +5,7 @@
 
 mod cache;
 mod device;
+mod download;
 mod dump;
 mod kernels;
 mod options;
@@ -20,6 +21,7 @@ mod target;
 mod words;
 
 pub use device::Gpu;
+pub use download::Download;
 pub use options::{Kernels, Options, Precision, Tier};
 pub use planned::{MissingKernel, Planned};
 pub use probe::{HalfProbe, probe_half};

@@ -1,6 +1,6 @@
 //! Times a program on the GPU's own clock.
 
-use super::{Program, readback::Staging};
+use super::{Download, Program};
 use crate::{Error, Result};
 
 impl Program {
@@ -30,7 +30,7 @@ impl Program {
                 usage,
                 mapped_at_creation: false,
             });
-            let mut staging = Staging::new(device, size);
+            let mut download = Download::new(device, size);
             self.gpu.execute(|encoder| {
                 for (query, &dispatch) in (0..).step_by(2).zip(dispatches) {
                     let writes = wgpu::ComputePassTimestampWrites {
@@ -41,10 +41,10 @@ impl Program {
                     self.record_range(encoder, dispatch..dispatch + 1, Some(writes));
                 }
                 encoder.resolve_query_set(query_set, 0..count, &resolved, 0);
-                staging.request(encoder, &resolved);
+                download.request(encoder, &resolved);
             })?;
             let ticks: Vec<u64> =
-                bytemuck::pod_collect_to_vec(&staging.take(true).expect("a request was made")?);
+                bytemuck::pod_collect_to_vec(&download.take(true).expect("a request was made")?);
             let tick_ms = f64::from(self.gpu.queue().get_timestamp_period()) / 1e6;
             times.extend(
                 ticks.chunks(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * tick_ms),

@@ -1,63 +1,9 @@
-//! Brings results back to the CPU without blocking.
+//! Brings a program's results back to the CPU without blocking.
 
-use std::sync::{
-    Arc, Mutex,
-    mpsc::{Receiver, TryRecvError, channel},
-};
+use std::sync::Arc;
 
-use super::words;
+use super::{Download, words};
 use crate::{Error, Result, Tensor, TensorType};
-
-/// A buffer that the CPU can read once the GPU has filled it.
-pub(super) struct Staging {
-    pub buffer: wgpu::Buffer,
-    /// The mutex only makes the receiver `Sync`.
-    mapped: Option<Mutex<Receiver<Result<(), wgpu::BufferAsyncError>>>>,
-}
-
-impl Staging {
-    pub fn new(device: &wgpu::Device, size: u64) -> Self {
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let label = Some("bevy_infer readback");
-        let buffer = device.create_buffer(&wgpu::BufferDescriptor {
-            label,
-            size,
-            usage,
-            mapped_at_creation: false,
-        });
-        Self { buffer, mapped: None }
-    }
-
-    pub fn request(&mut self, encoder: &mut wgpu::CommandEncoder, source: &wgpu::Buffer) {
-        encoder.copy_buffer_to_buffer(source, 0, &self.buffer, 0, self.buffer.size());
-        let (sender, receiver) = channel();
-        // Nobody listens if the readback was dropped meanwhile.
-        encoder.map_buffer_on_submit(&self.buffer, wgpu::MapMode::Read, .., move |result| {
-            drop(sender.send(result))
-        });
-        self.mapped = Some(Mutex::new(receiver));
-    }
-
-    /// The bytes, once a request has been served. With `block`, waits for work that is done but
-    /// whose callback another thread's poll is still about to run.
-    pub fn take(&mut self, block: bool) -> Option<Result<Vec<u8>>> {
-        let receiver = self.mapped.as_mut()?.get_mut().ok()?;
-        let mapped =
-            match if block { receiver.recv().map_err(Into::into) } else { receiver.try_recv() } {
-                Err(TryRecvError::Empty) => return None,
-                Err(TryRecvError::Disconnected) => {
-                    Err("its commands were never submitted".to_owned())
-                }
-                Ok(mapped) => mapped.map_err(|error| error.to_string()),
-            };
-        self.mapped = None;
-        Some(mapped.map_err(|why| Error::Device(format!("a readback failed: {why}"))).map(|()| {
-            let bytes = self.buffer.get_mapped_range(..).to_vec();
-            self.buffer.unmap();
-            bytes
-        }))
-    }
-}
 
 /// Staging buffers for a program's outputs and its overflow flag.
 pub struct Readback {
@@ -69,7 +15,7 @@ pub struct Readback {
 
 struct Part {
     source: Arc<wgpu::Buffer>,
-    staging: Staging,
+    download: Download,
     arrived: Option<Result<Vec<u8>>>,
 }
 
@@ -81,7 +27,7 @@ impl Readback {
     ) -> Self {
         let (types, sources): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
         let part = |source: Arc<wgpu::Buffer>| Part {
-            staging: Staging::new(device, source.size()),
+            download: Download::new(device, source.size()),
             source,
             arrived: None,
         };
@@ -101,7 +47,7 @@ impl Readback {
     /// unless the readback is idle.
     pub fn request(&mut self, encoder: &mut wgpu::CommandEncoder) {
         if std::mem::take(&mut self.is_idle) {
-            self.parts.iter_mut().for_each(|part| part.staging.request(encoder, &part.source));
+            self.parts.iter_mut().for_each(|part| part.download.request(encoder, &part.source));
         }
     }
 
@@ -118,7 +64,7 @@ impl Readback {
 
     fn collect(&mut self, block: bool) -> Option<Result<Vec<Tensor>>> {
         for part in self.parts.iter_mut().filter(|part| part.arrived.is_none()) {
-            part.arrived = Some(part.staging.take(block)?);
+            part.arrived = Some(part.download.take(block)?);
         }
         self.is_idle = true;
         let arrived: Vec<_> =
