@@ -115,6 +115,9 @@ fn within_budget(
     if file == HALF {
         bench.resize(size - 7);
         describe("resizing", &bench.until_built(2)?);
+        let plain = bench.start_over(size)?;
+        bench.resize(size - 9);
+        report("  resizing with no effect", &bench.frames(arguments.frames)?, plain);
     }
     Ok(())
 }

@@ -9,8 +9,10 @@ use bevy::{
         renderer::{RenderContext, RenderDevice, RenderGraph, RenderGraphSystems, RenderQueue},
     },
 };
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
+
+const POLL_PERIOD: Duration = Duration::from_micros(50);
 
 /// In milliseconds.
 #[derive(Clone, Copy)]
@@ -90,10 +92,14 @@ impl Stopwatch {
             _ = sender.send(result)
         });
         self.queue.submit([encoder.finish()]);
-        // Polling, since a wait would keep the threads that build programs from submitting.
+        // Polling, since a wait would keep the threads that build programs from submitting. Spinning,
+        // since a core that has slept runs the next frame more slowly the longer the GPU took.
         while mapped.try_recv().is_err() {
             self.device.poll(wgpu::PollType::Poll)?;
-            std::thread::sleep(std::time::Duration::from_micros(50));
+            let polled = Instant::now();
+            while polled.elapsed() < POLL_PERIOD {
+                std::hint::spin_loop();
+            }
         }
         let wall = start.elapsed().as_secs_f64() * 1e3;
 
