@@ -1,6 +1,7 @@
 //! Model files, their `.meta` files, and reloading them.
 
 use crate::{
+    alone::alone,
     game::Game,
     models::{self, Onnx, RGB},
     pictures::{assert_within, inverted, noise},
@@ -131,30 +132,37 @@ fn a_reload_swaps_the_model_and_a_broken_one_leaves_it_running() {
 
 #[test]
 fn saving_a_meta_file_reloads_and_a_half_written_model_is_not_logged_again_and_again() {
-    let folder = TempDir::new().unwrap();
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let errors = tracing_subscriber::fmt().with_max_level(Level::ERROR);
-    tracing::subscriber::set_global_default(errors.with_writer(log.reopen().unwrap()).finish())
-        .unwrap();
-    let save = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
-    let good = models::identity(RGB).bytes();
-    save("watched.onnx", &good);
-    save("watched.onnx.meta", &meta(""));
-    let mut game = Game::watching(folder.path());
-    let (model, picture) = (game.world().load_asset("watched.onnx"), noise(5, 4));
-    let (network, target) = game.filter(model.clone(), &picture);
-    game.ready(network);
+    // Another test that logs while the subscriber is being set can switch that message off for good.
+    alone(|| {
+        let folder = TempDir::new().unwrap();
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let errors = tracing_subscriber::fmt().with_max_level(Level::ERROR);
+        tracing::subscriber::set_global_default(errors.with_writer(log.reopen().unwrap()).finish())
+            .unwrap();
+        let save = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+        let good = models::identity(RGB).bytes();
+        save("watched.onnx", &good);
+        save("watched.onnx.meta", &meta(""));
+        let mut game = Game::watching(folder.path());
+        let (model, picture) = (game.world().load_asset("watched.onnx"), noise(5, 4));
+        let (network, target) = game.filter(model.clone(), &picture);
+        game.ready(network);
 
-    save("watched.onnx.meta", &meta("output: (flip: true)"));
-    game.run_until(|game| game.pixels(&target) == image::imageops::flip_vertical(&picture));
+        save("watched.onnx.meta", &meta("output: (flip: true)"));
+        game.run_until(|game| game.pixels(&target) == image::imageops::flip_vertical(&picture));
 
-    save("watched.onnx", &good[..good.len() / 2]);
-    game.run_until(|game| game.world().resource::<AssetServer>().load_state(&model).is_failed());
-    game.edit::<TextureToTensor>(network).image = game.picture(&inverted(&picture));
-    game.frames(10);
-    assert_eq!(game.pixels(&target), image::imageops::flip_vertical(&inverted(&picture)));
-    let log = fs::read_to_string(log).unwrap();
-    let errors = log.lines().filter(|line| line.contains("ERROR") && line.contains("watched.onnx"));
-    // Bevy's asset server tries a reload twice, and logs each failure.
-    assert!(matches!(errors.count(), 1 | 2), "{log}");
+        save("watched.onnx", &good[..good.len() / 2]);
+        game.run_until(|game| {
+            game.world().resource::<AssetServer>().load_state(&model).is_failed()
+        });
+        game.run_until(|_| fs::metadata(&log).unwrap().len() > 0);
+        game.edit::<TextureToTensor>(network).image = game.picture(&inverted(&picture));
+        game.frames(10);
+        assert_eq!(game.pixels(&target), image::imageops::flip_vertical(&inverted(&picture)));
+        let log = fs::read_to_string(log).unwrap();
+        let errors =
+            log.lines().filter(|line| line.contains("ERROR") && line.contains("watched.onnx"));
+        // Bevy's asset server tries a reload twice, and logs each failure.
+        assert!(matches!(errors.count(), 1 | 2), "{log}");
+    });
 }

@@ -1,6 +1,7 @@
 //! The plugin, run headless on a real adapter and judged by the pixels and tensors that come out.
 
 mod agents;
+mod alone;
 mod bindings;
 mod cadence;
 mod camera;

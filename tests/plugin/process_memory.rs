@@ -1,27 +1,13 @@
 //! Memory over a long run. It is measured in a process of its own, which no other test disturbs.
 
-use crate::{game::Game, models, pictures::noise};
+use crate::{alone::alone, game::Game, models, pictures::noise};
 use bevy::{
     diagnostic::FrameCount,
     prelude::*,
     render::renderer::{RenderAdapterInfo, RenderDevice},
 };
 use bevy_infer::*;
-use std::{env, fs, process::Command, thread};
-
-/// Starts the test binary again, to run only the current test, whose body is `test`.
-fn alone(test: fn()) {
-    const IS_ALONE: &str = "BEVY_INFER_TEST_ALONE";
-    if env::var_os(IS_ALONE).is_some() {
-        return test();
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
-    let output = command.env(IS_ALONE, "1").output().unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    println!("{text}");
-    assert!(output.status.success() && text.contains("1 passed"));
-}
+use std::{env, fs};
 
 fn process_bytes() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
