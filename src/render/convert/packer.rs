@@ -1,8 +1,7 @@
 //! Draws over a camera's frame without the rasteriser: a compute pass packs texels into a buffer,
 //! which is then copied into the frame.
 //!
-//! Data-centre GPUs shade fragments on a few of their processors, over ten times slower than this.
-//! It is used on the matrix tier, whose other GPUs hardly notice the copy.
+//! Data-centre GPUs have little power for fragments. All GPUs of the matrix tier draw this way.
 
 use super::{
     BindGroups, Bound, Converter,
