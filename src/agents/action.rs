@@ -44,10 +44,9 @@ impl Action {
         if self.words.len() != floats.len() {
             self.words = floats.iter().map(|_| 0).collect();
         }
-        for (index, (word, &bytes)) in self.words.iter_mut().zip(floats).enumerate() {
-            let value = f32::from_ne_bytes(bytes);
-            *word = if index < continuous { value.to_bits() } else { value as u32 };
-        }
+        let words = &mut self.words[..];
+        bytemuck::cast_slice_mut(words).copy_from_slice(floats);
+        words[continuous..].iter_mut().for_each(|word| *word = f32::from_bits(*word) as u32);
         (self.continuous, self.tick) = (continuous, tick);
     }
 }

@@ -7,7 +7,7 @@ use super::{
     Action, Agent, AgentState, AgentStatus, AgentTick, Observation,
     crowd::{Crowd, Stage},
     registry::{Files, Log, Registry, Ticket},
-    troop::Troop,
+    troop::{LARGEST_TROOP, Troop},
 };
 #[cfg(feature = "render")]
 use crate::batch::links::LinkedAssets;
@@ -17,9 +17,6 @@ use bevy::{
     prelude::*,
 };
 use std::slice;
-
-/// A troop is gone through several times, so it should stay in the nearest cache.
-const LARGEST_TROOP: usize = 128;
 
 type Members<'w, 's> = Query<
     'w,

@@ -6,25 +6,31 @@ use super::{
     policy::{Policy, Sensor},
 };
 use crate::{InferError, batch::Answers, error::Result, model::position};
-use bevy::math::Vec4;
 
 type Float = [u8; size_of::<f32>()];
 
-/// [`Policy::ask`] for the commonest case, which is `len` good values and nothing else. Gives whether
-/// this is that case.
-#[inline(always)]
-pub(super) fn ask_plainly(
-    observation: &Observation,
-    len: Option<usize>,
+/// [`Policy::ask`] for many agents in the commonest case, in which each has `len` good values and
+/// nothing else. In any other case it adds nothing, and gives false.
+pub(super) fn ask_plainly<'a>(
+    observations: impl ExactSizeIterator<Item = &'a Observation>,
+    len: usize,
     rows: &mut Vec<u8>,
 ) -> bool {
-    let joined = &observation.joined[..];
-    let is_good = observation.details.is_none() && Some(joined.len()) == len && are_finite(joined);
-    if is_good {
-        // In pieces of fixed size, since a call to copy so little takes longer than the copy.
-        let (fours, rest) = joined.as_chunks::<4>();
-        fours.iter().for_each(|four| rows.extend_from_slice(bytemuck::bytes_of(four)));
-        rest.iter().for_each(|value| rows.extend_from_slice(&value.to_ne_bytes()));
+    let (start, row_bytes) = (rows.len(), len * size_of::<Float>());
+    rows.resize(start + observations.len() * row_bytes, 0);
+    let fill = |(row, observation): (&mut [u8], &Observation)| {
+        let values = bytemuck::cast_slice(&observation.joined);
+        let is_plain = observation.details.is_none() && values.len() == row.len();
+        if is_plain {
+            row.copy_from_slice(values);
+        }
+        is_plain
+    };
+    let added = &mut rows[start..];
+    let is_good =
+        added.chunks_exact_mut(row_bytes).zip(observations).all(fill) && are_finite(added);
+    if !is_good {
+        rows.truncate(start);
     }
     is_good
 }
@@ -56,7 +62,8 @@ impl<'a> AnswerRows<'a> {
 impl Policy {
     /// The length of a question, if it holds nothing but observations.
     pub fn plain_len(&self) -> Option<usize> {
-        (self.mask_len == 0 && self.memory_len == 0).then_some(self.observation_len)
+        let is_plain = self.mask_len == 0 && self.memory_len == 0 && self.observation_len > 0;
+        is_plain.then_some(self.observation_len)
     }
 
     /// Adds an agent's question to `rows`, with zeros for pictures. After an error, a part of it
@@ -138,8 +145,7 @@ impl Policy {
 
 /// Whether [`Policy::check_answer`] would pass every row.
 pub(super) fn are_sound(answers: &Answers) -> bool {
-    let floats = answers.outputs[0].as_chunks().0.iter().copied().map(f32::from_ne_bytes);
-    !answers.has_failures() && floats.fold(true, |all, value| all & value.is_finite())
+    !answers.has_failures() && are_finite(&answers.outputs[0])
 }
 
 impl Sensor {
@@ -162,7 +168,7 @@ impl Sensor {
 
 /// Adds `values`, and zeros up to `len`.
 fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Display) -> Result<()> {
-    if !are_finite(values)
+    if !are_finite(bytemuck::cast_slice(values))
         && let Some(at) = values.iter().position(|value| !value.is_finite())
     {
         return bad(format!("value {at} of {what} is {}", values[at]));
@@ -172,12 +178,10 @@ fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Disp
     Ok(())
 }
 
-/// Looks at four values at a time, which is one vector instruction on any processor.
-#[inline(always)]
-fn are_finite(values: &[f32]) -> bool {
-    let (fours, rest) = values.as_chunks::<4>();
-    fours.iter().all(|&four| Vec4::from(four).is_finite_mask().all())
-        && rest.iter().all(|value| value.is_finite())
+/// With no early exit, so that it compiles to vector instructions.
+fn are_finite(floats: &[u8]) -> bool {
+    let values = floats.as_chunks().0.iter().copied().map(f32::from_ne_bytes);
+    values.fold(true, |all, value| all & value.is_finite())
 }
 
 pub(super) fn bad<T>(why: String) -> Result<T> {

@@ -13,6 +13,9 @@ use crate::{InferError, error::Result};
 use bevy::{ecs::change_detection::Tick, prelude::*};
 use std::ops::Range;
 
+/// A troop is gone through several times, so it should stay in the nearest cache.
+pub(super) const LARGEST_TROOP: usize = 128;
+
 /// All that a plain decision touches. The [`Registry`] looks up the rest where it is needed.
 pub(super) struct Troop<'a> {
     pub entities: &'a [Entity],
@@ -45,8 +48,14 @@ impl Troop<'_> {
         registry: &mut Registry,
         #[cfg(feature = "render")] assets: &LinkedAssets,
     ) {
+        let (mut places, mut count) = ([0; LARGEST_TROOP], 0);
+        for (index, ticket) in self.tickets.iter().enumerate() {
+            places[count] = index;
+            count += usize::from(ticket.rhythm.is_due(tick));
+        }
+        let due = &places[..count];
         crowd.agents += self.tickets.len();
-        crowd.due += self.tickets.iter().filter(|ticket| ticket.rhythm.is_due(tick)).count();
+        crowd.due += due.len();
         if crowd.has_restarted {
             self.tickets.iter_mut().for_each(|ticket| ticket.claims = 0);
         }
@@ -54,8 +63,8 @@ impl Troop<'_> {
             Stage::Ready(running) => {
                 self.collect(running, registry);
                 self.ask(
+                    due,
                     running,
-                    tick,
                     registry,
                     #[cfg(feature = "render")]
                     assets,
@@ -103,45 +112,54 @@ impl Troop<'_> {
 
     fn ask(
         &mut self,
+        due: &[usize],
         running: &mut Running,
-        tick: u64,
         registry: &mut Registry,
         #[cfg(feature = "render")] assets: &LinkedAssets,
     ) {
-        let (slot, room, plain_len) =
-            (running.round % SLOTS, running.room, running.policy.plain_len());
-        let (remembers, is_random) = (running.policy.memory_len > 0, running.policy.work.is_random);
-        for index in 0..self.tickets.len() {
-            let (ticket, observation) = (&mut self.tickets[index], &self.observations[index]);
-            let (row, awaits_memory) = (running.questions.len, remembers && ticket.claims != 0);
-            if !ticket.rhythm.is_due(tick) || row >= room || awaits_memory {
+        let observations = due.iter().map(|&index| &self.observations[index]);
+        if running.questions.len + due.len() <= running.room
+            && let Some(len) = running.policy.plain_len()
+            && ask_plainly(observations, len, &mut running.questions.inputs[0])
+        {
+            return self.claim(due, running, registry);
+        }
+        for &index in due {
+            let awaits_memory = running.policy.memory_len > 0 && self.tickets[index].claims != 0;
+            if running.questions.len >= running.room || awaits_memory {
                 continue;
             }
-            if !ask_plainly(observation, plain_len, &mut running.questions.inputs[0]) {
-                match ask_in_full(
-                    self.entities[index],
-                    observation,
-                    running,
-                    registry,
-                    #[cfg(feature = "render")]
-                    assets,
-                ) {
-                    Ok(true) => {}
-                    Ok(false) => continue,
-                    Err(error) => {
-                        // An older answer would hide the failure.
-                        ticket.claims = 0;
-                        self.fail(index, error, registry);
-                        continue;
-                    }
+            match ask_in_full(
+                self.entities[index],
+                &self.observations[index],
+                running,
+                registry,
+                #[cfg(feature = "render")]
+                assets,
+            ) {
+                Ok(true) => self.claim(&[index], running, registry),
+                Ok(false) => {}
+                Err(error) => {
+                    // An older answer would hide the failure.
+                    self.tickets[index].claims = 0;
+                    self.fail(index, error, registry);
                 }
             }
-            if is_random {
-                running.questions.seeds.push(registry.next_seed(self.entities[index]));
-            }
-            ticket.rows[slot] = row as u32;
+        }
+    }
+
+    /// Gives the agents at `places` the rows that have just been added to this tick's round.
+    fn claim(&mut self, places: &[usize], running: &mut Running, registry: &mut Registry) {
+        let (slot, questions) = (running.round % SLOTS, &mut running.questions);
+        for (row, &index) in (questions.len as u32..).zip(places) {
+            let ticket = &mut self.tickets[index];
+            ticket.rows[slot] = row;
             ticket.claims |= 1 << slot;
-            running.questions.len = row + 1;
+        }
+        questions.len += places.len();
+        if running.policy.work.is_random {
+            let seeds = places.iter().map(|&index| registry.next_seed(self.entities[index]));
+            questions.seeds.extend(seeds);
         }
     }
 

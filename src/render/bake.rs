@@ -8,6 +8,7 @@ use bevy::{
     render::{MainWorld, render_asset::RenderAssets, renderer::RenderContext, texture::GpuImage},
 };
 use bevy_infer_engine::gpu::Download;
+use std::collections::VecDeque;
 use wgpu::{COPY_BYTES_PER_ROW_ALIGNMENT, TextureUsages};
 
 /// By entity in the main world, the images that are on their way.
@@ -16,9 +17,16 @@ pub(super) struct Bakes(EntityHashMap<Vec<Transfer>>);
 
 struct Transfer {
     image: AssetId<Image>,
-    /// Layer by layer, each mip level, with the bytes of a row.
-    levels: Vec<(Download, usize)>,
-    arrived: Vec<Vec<u8>>,
+    /// Layer by layer, each mip level that has yet to arrive.
+    levels: VecDeque<Level>,
+    arrived: Vec<u8>,
+}
+
+struct Level {
+    download: Download,
+    /// The bytes of a row, and from one row to the next.
+    row: usize,
+    stride: usize,
 }
 
 type Targets<'a> = AnyOf<(&'a TensorToTexture, &'a Bindings)>;
@@ -68,7 +76,7 @@ pub(super) fn request(
 impl Transfer {
     fn new(image: AssetId<Image>, texture: &wgpu::Texture, context: &mut RenderContext) -> Self {
         let pixel_bytes = texture.format().block_copy_size(None).unwrap_or_default();
-        let mut levels = Vec::new();
+        let mut levels = VecDeque::new();
         for z in 0..texture.depth_or_array_layers() {
             for mip_level in 0..texture.mip_level_count() {
                 let size = texture.size().mip_level_size(mip_level, texture.dimension());
@@ -86,7 +94,7 @@ impl Transfer {
                         wgpu::Extent3d { depth_or_array_layers: 1, ..size },
                     );
                 });
-                levels.push((download, row as usize));
+                levels.push_back(Level { download, row: row as usize, stride: stride as usize });
             }
         }
         Self { image, levels, arrived: Vec::new() }
@@ -94,11 +102,12 @@ impl Transfer {
 
     /// Whether all of it has arrived.
     fn poll(&mut self) -> bool {
-        for (download, row) in &mut self.levels[self.arrived.len()..] {
-            let stride = row.next_multiple_of(COPY_BYTES_PER_ROW_ALIGNMENT as usize);
-            let Some(Ok(bytes)) = download.poll() else { return false };
-            self.arrived
-                .push(bytes.chunks(stride).map(|line| &line[..*row]).collect::<Vec<_>>().concat());
+        while let Some(Level { download, row, stride }) = self.levels.front_mut() {
+            let append = |bytes: &[u8]| {
+                bytes.chunks(*stride).for_each(|line| self.arrived.extend(&line[..*row]));
+            };
+            let Some(Ok(())) = download.poll(append) else { return false };
+            self.levels.pop_front();
         }
         true
     }
@@ -109,7 +118,7 @@ pub(super) fn deliver(mut bakes: ResMut<Bakes>, mut world: ResMut<MainWorld>) {
     for (entity, copies) in bakes.0.extract_if(|_, copies| copies.iter_mut().all(Transfer::poll)) {
         for Transfer { image, arrived, .. } in copies {
             if let Some(mut image) = world.resource_mut::<Assets<Image>>().get_mut(image) {
-                image.data = Some(arrived.concat());
+                image.data = Some(arrived);
                 image.data_order = wgpu::util::TextureDataOrder::LayerMajor;
             }
         }

@@ -44,7 +44,7 @@ impl Timer {
 
     /// The time of a frame that has just come back. Its slices go to `costs`.
     pub fn poll(&mut self, costs: &mut Costs) -> Option<GpuTime> {
-        let stamps: Vec<u64> = bytemuck::pod_collect_to_vec(&self.download.poll()?.ok()?);
+        let stamps: Vec<u64> = self.download.poll(bytemuck::pod_collect_to_vec)?.ok()?;
         let between = |from: usize, to: usize| {
             let ticks = stamps[to].saturating_sub(stamps[from]);
             Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)

@@ -53,14 +53,18 @@ impl Download {
         self.mapped = Some(Mutex::new(receiver));
     }
 
-    /// The bytes, once a request has been served.
-    pub fn poll(&mut self) -> Option<Result<Vec<u8>>> {
-        self.take(false)
+    /// What `read` makes of the bytes, once a request has been served.
+    pub fn poll<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<Result<T>> {
+        self.take(false, read)
     }
 
     /// With `block`, waits for work that is done but whose callback another thread's poll is still
     /// about to run.
-    pub(super) fn take(&mut self, block: bool) -> Option<Result<Vec<u8>>> {
+    pub(super) fn take<T>(
+        &mut self,
+        block: bool,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Option<Result<T>> {
         let receiver = self.mapped.as_mut()?.get_mut().ok()?;
         let mapped =
             match if block { receiver.recv().map_err(Into::into) } else { receiver.try_recv() } {
@@ -72,9 +76,9 @@ impl Download {
             };
         self.mapped = None;
         Some(mapped.map_err(|why| Error::Device(format!("a readback failed: {why}"))).map(|()| {
-            let bytes = self.buffer.get_mapped_range(..).to_vec();
+            let result = read(&self.buffer.get_mapped_range(..));
             self.buffer.unmap();
-            bytes
+            result
         }))
     }
 }

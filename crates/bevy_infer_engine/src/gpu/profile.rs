@@ -44,7 +44,7 @@ impl Program {
                 download.request(encoder, &resolved);
             })?;
             let ticks: Vec<u64> =
-                bytemuck::pod_collect_to_vec(&download.take(true).expect("a request was made")?);
+                download.take(true, bytemuck::pod_collect_to_vec).expect("a request was made")?;
             let tick_ms = f64::from(self.gpu.queue().get_timestamp_period()) / 1e6;
             times.extend(
                 ticks.chunks(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * tick_ms),

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use super::{Download, words};
-use crate::{Error, Result, Tensor, TensorType};
+use crate::{DType, Error, Result, Tensor, TensorType};
 
 /// Staging buffers for a program's outputs and its overflow flag.
 pub struct Readback {
     /// The flag, then each output.
     parts: Vec<Part>,
-    types: Vec<TensorType>,
     is_idle: bool,
 }
 
 struct Part {
+    ty: TensorType,
     source: Arc<wgpu::Buffer>,
     download: Download,
-    arrived: Option<Result<Vec<u8>>>,
+    arrived: Option<Result<Tensor>>,
 }
 
 impl Readback {
@@ -25,17 +25,14 @@ impl Readback {
         overflow: Arc<wgpu::Buffer>,
         outputs: Vec<(TensorType, Arc<wgpu::Buffer>)>,
     ) -> Self {
-        let (types, sources): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
-        let part = |source: Arc<wgpu::Buffer>| Part {
+        let part = |(ty, source): (_, Arc<wgpu::Buffer>)| Part {
             download: Download::new(device, source.size()),
+            ty,
             source,
             arrived: None,
         };
-        Self {
-            parts: [overflow].into_iter().chain(sources).map(part).collect(),
-            types,
-            is_idle: true,
-        }
+        let flag = (TensorType::new(DType::U32, []), overflow);
+        Self { parts: [flag].into_iter().chain(outputs).map(part).collect(), is_idle: true }
     }
 
     /// Whether no request is under way.
@@ -64,19 +61,17 @@ impl Readback {
 
     fn collect(&mut self, block: bool) -> Option<Result<Vec<Tensor>>> {
         for part in self.parts.iter_mut().filter(|part| part.arrived.is_none()) {
-            part.arrived = Some(part.download.take(block)?);
+            let len = words::byte_size(&part.ty) as usize;
+            let tensor =
+                part.download.take(block, |bytes| words::decode(&part.ty, &bytes[..len]))?;
+            part.arrived = Some(tensor.flatten());
         }
         self.is_idle = true;
         let arrived: Vec<_> =
             self.parts.iter_mut().filter_map(|part| part.arrived.take()).collect();
-        Some(arrived.into_iter().collect::<Result<Vec<_>>>().and_then(|bytes| {
-            if bytes[0].iter().any(|&byte| byte != 0) {
-                return Err(Error::Overflow);
-            }
-            let decode = |(ty, bytes): (_, &Vec<u8>)| {
-                words::decode(ty, &bytes[..words::byte_size(ty) as usize])
-            };
-            self.types.iter().zip(&bytes[1..]).map(decode).collect()
+        Some(arrived.into_iter().collect::<Result<Vec<_>>>().and_then(|mut tensors| {
+            let has_overflowed = tensors.remove(0).bytes() != [0; 4];
+            if has_overflowed { Err(Error::Overflow) } else { Ok(tensors) }
         }))
     }
 }
