@@ -74,8 +74,10 @@ pub(crate) fn plugin(app: &mut App) {
     let render_app = app.sub_app_mut(RenderApp);
     let extraction = (bake::deliver, extract, note_uploads::<Image>, note_uploads::<ShaderBuffer>);
     render_app
+        .init_resource::<Engine>()
         .init_resource::<Runners>()
         .init_resource::<bake::Bakes>()
+        .init_gpu_resource::<Engine>()
         .init_gpu_resource::<Runners>()
         .init_gpu_resource::<bake::Bakes>()
         .add_systems(ExtractSchedule, (extraction.chain(), report).chain())
@@ -131,9 +133,12 @@ fn effects(stage: EffectStage) -> ScheduleConfigs<ScheduleSystem> {
     run.in_set(InferSystems::Effect(stage))
 }
 
+/// Empty until the engine has started, and while the device is lost.
+#[derive(Resource, Default)]
+struct Engine(Option<Compiler>);
+
 #[derive(Resource, Default)]
 struct Runners {
-    compiler: Option<Compiler>,
     /// By entity in the main world.
     by_entity: EntityHashMap<Runner>,
     /// Entities whose network or effect is gone, and whose reports must go too.
@@ -156,24 +161,24 @@ impl Runners {
 }
 
 fn extract(
-    mut runners: ResMut<Runners>,
+    (mut runners, mut engine): (ResMut<Runners>, ResMut<Engine>),
     entities: Extract<Query<JobComponents, JobFilter>>,
     cameras: Extract<Cameras>,
     warm_ups: Extract<Query<&crate::WarmUp>>,
     assets: Extract<(Models, LinkedAssets)>,
-    engine: Extract<(Res<Inference>, Res<CompileThreads>)>,
+    setup: Extract<(Res<Inference>, Res<CompileThreads>)>,
     time: Extract<Res<Time<Real>>>,
 ) {
     let runners = &mut *runners;
     let stopped = runners.by_entity.extract_if(|&entity, _| !entities.contains(entity));
     runners.stopped.extend(stopped.map(|(entity, _)| entity));
-    let ((models, linked), (inference, threads)) = (&*assets, &*engine);
+    let ((models, linked), (inference, threads)) = (&*assets, &*setup);
     let gpu = inference.gpu();
     for components in &entities {
         let job = gpu.clone().and_then(|_| components.job(models, linked, &cameras));
         runners.by_entity.entry(components.entity).or_default().assign(&components, &cameras, job);
     }
-    runners.compiler = gpu.ok().flatten().map(|gpu| Compiler::new(gpu, **threads));
+    engine.0 = gpu.ok().flatten().map(|gpu| Compiler::new(gpu, **threads));
     runners.elapsed = time.delta();
     runners.expects_effect = warm_ups.iter().any(|warm_up| warm_up.picture.is_some());
 }
@@ -223,6 +228,7 @@ fn announce(states: Query<(Entity, &NetworkState), Changed<NetworkState>>, mut c
 /// Prepares the runners in the order in which they run, so that each sees what those before it do.
 fn prepare(
     mut runners: ResMut<Runners>,
+    engine: Res<Engine>,
     mut assets: GpuAssets,
     mut converter: Converter,
     mut commands: Commands,
@@ -231,7 +237,7 @@ fn prepare(
     if runners.expects_effect {
         warm_up::compile_conversions(&mut converter);
     }
-    let Some(compiler) = runners.compiler.clone() else { return };
+    let Some(compiler) = &engine.0 else { return };
     let jobs =
         runners.by_entity.iter().filter_map(|(&entity, runner)| Some((entity, runner.job()?)));
     let order = Order::new(jobs, assets.camera_targets());
@@ -240,7 +246,7 @@ fn prepare(
     let elapsed = runners.elapsed;
     for &entity in order.before_cameras.iter().chain(&order.effects).chain(&order.after_cameras) {
         let Some(runner) = runners.by_entity.get_mut(&entity) else { continue };
-        runner.prepare(entity, &compiler, &assets, &mut converter, elapsed);
+        runner.prepare(entity, compiler, &assets, &mut converter, elapsed);
         let mut written = Vec::<UntypedAssetId>::new();
         for pass in runner.passes().filter(|pass| pass.shows()) {
             match &pass.job.camera {

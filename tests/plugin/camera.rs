@@ -1,6 +1,7 @@
 //! `NeuralEffect`, judged by what the camera renders.
 
 use crate::{
+    common::target_image,
     game::Game,
     models,
     pictures::{assert_within, distance, inverted, on_cpu},
@@ -15,6 +16,7 @@ use bevy::{
     diagnostic::{DiagnosticPath, DiagnosticsStore},
     post_process::bloom::Bloom,
     prelude::*,
+    render::render_resource::TextureFormat,
 };
 use bevy_infer::*;
 
@@ -237,9 +239,16 @@ fn a_frame_is_drawn_alike_with_and_without_the_rasteriser() {
         let mut scene = Scene::within(game, Camera3d::default());
         scene.invert();
         scene.effect().strength = 0.7;
-        let frame = scene.next_frame();
-        assert_ne!(frame, scene.plain);
-        frame
+        let red_first = scene.next_frame();
+        assert_ne!(red_first, scene.plain);
+
+        let target = target_image(SIZE.into(), TextureFormat::Bgra8UnormSrgb);
+        scene.game.replace(&scene.target, target);
+        scene.game.settle();
+        let mut blue_first = scene.next_frame();
+        blue_first.pixels_mut().for_each(|pixel| pixel.0.swap(0, 2));
+        assert_within(1, &blue_first, &red_first);
+        red_first
     });
     assert_within(1, &frames[0], &frames[1]);
 }

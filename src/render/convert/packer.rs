@@ -7,12 +7,12 @@ use super::{
     BindGroups, Bound, Converter,
     pipelines::{DrawKey, Pipeline},
 };
-use crate::{Inference, Tier};
+use crate::{Tier, render::Engine};
 use bevy::{
     camera::CameraMainTextureUsages,
     prelude::*,
     render::{
-        Extract, Render, RenderSystems, render_resource::ComputePipeline, renderer::RenderDevice,
+        Render, RenderSystems, render_resource::ComputePipeline, renderer::RenderDevice,
         view::prepare_view_targets,
     },
 };
@@ -21,26 +21,20 @@ use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 /// The side of the shader's workgroups.
 const WORKGROUP: u32 = 16;
 
-#[derive(Resource, Default)]
-pub(super) struct PacksFrames(pub bool);
-
 pub(super) fn add_to(render_app: &mut SubApp) {
-    render_app
-        .init_resource::<PacksFrames>()
-        .add_systems(ExtractSchedule, follow_tier)
-        .add_systems(
-            Render,
-            allow_copies.in_set(RenderSystems::PrepareViews).before(prepare_view_targets),
-        );
+    render_app.add_systems(
+        Render,
+        allow_copies.in_set(RenderSystems::PrepareViews).before(prepare_view_targets),
+    );
 }
 
-fn follow_tier(mut packs: ResMut<PacksFrames>, inference: Extract<Res<Inference>>) {
-    packs.0 = inference.tier() == Some(Tier::Matrix);
+pub(super) fn suits(engine: &Engine) -> bool {
+    engine.0.as_ref().is_some_and(|compiler| compiler.gpu.tier() == Tier::Matrix)
 }
 
 /// For every camera, since cameras share a frame only if their usages are equal.
-fn allow_copies(packs: Res<PacksFrames>, mut cameras: Query<&mut CameraMainTextureUsages>) {
-    if packs.0 {
+fn allow_copies(engine: Res<Engine>, mut cameras: Query<&mut CameraMainTextureUsages>) {
+    if suits(&engine) {
         cameras.iter_mut().for_each(|mut usages| usages.0 |= TextureUsages::COPY_DST);
     }
 }

@@ -1,7 +1,7 @@
 //! The conversions' pipelines, compiled by Bevy's pipeline cache as they are needed.
 
 use super::{history, packer};
-use crate::render::surface::TexelKind;
+use crate::render::{Engine, surface::TexelKind};
 use bevy::{
     asset::load_embedded_asset,
     core_pipeline::FullscreenShader,
@@ -88,7 +88,7 @@ impl FromWorld for ConversionPipelines {
 #[derive(SystemParam)]
 pub(in crate::render) struct Converter<'w> {
     pipelines: ResMut<'w, ConversionPipelines>,
-    packs: Res<'w, packer::PacksFrames>,
+    engine: Res<'w, Engine>,
     cache: Res<'w, PipelineCache>,
     fullscreen: Res<'w, FullscreenShader>,
     pub(super) fallback: Res<'w, FallbackImage>,
@@ -126,7 +126,8 @@ impl Converter<'_> {
 
     pub(super) fn pack(&mut self, key: DrawKey) -> Option<Pipeline<ComputePipeline>> {
         let ConversionPipelines { draw_shader, pack, .. } = &mut *self.pipelines;
-        let packing = packer::definitions(key.format).filter(|_| self.packs.0 && key.is_camera)?;
+        let is_wanted = key.is_camera && packer::suits(&self.engine);
+        let packing = packer::definitions(key.format).filter(|_| is_wanted)?;
         let id = *pack.entry(key).or_insert_with(|| {
             let (mut entries, mut shader_defs) = key.interface();
             entries.push(storage_buffer_sized(false, None));
