@@ -65,7 +65,8 @@ impl Bench {
         let model = self.given.model()?;
         let inputs = self.given.tensors(&model)?;
         let backend = settings.open()?;
-        let (graph, lower_ms) = timed(|| backend.lower(&model, &inputs));
+        let (graph, lower_ms) =
+            progress::during("lowering", || timed(|| backend.lower(&model, &inputs)));
         let graph = graph?.graph;
         let compile = |&tiling_rank: &usize| {
             let options = Options { tiling_rank, ..backend.options };
@@ -85,7 +86,7 @@ impl Bench {
                 }),
                 _ => on_cpu(&graph, &inputs),
             })?;
-            report.compile_ms = lower_ms + compile_ms;
+            report.compile_ms += lower_ms + compile_ms;
             if self.json {
                 println!("{}", serde_json::to_string(&report)?);
             } else {
@@ -125,7 +126,8 @@ fn median_ms(mut round: impl FnMut(usize) -> Result<()>) -> Result<f64> {
 }
 
 fn on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Report> {
-    let mut program = cpu::Program::new(graph)?;
+    let (program, compile_ms) = timed(|| cpu::Program::new(graph));
+    let mut program = program?;
     program.run(inputs)?;
     let ms = median_ms(|runs| Ok((0..runs).try_for_each(|_| program.execute())?))?;
     let mut times = vec![Vec::new(); program.step_count()];
@@ -136,7 +138,7 @@ fn on_cpu(graph: &Graph, inputs: &[Tensor]) -> Result<Report> {
     let step =
         |(index, times)| Dispatch { label: program.step_label(index).into(), ms: median(times) };
     let profile = times.into_iter().enumerate().map(step).collect();
-    Ok(Report { device: "the CPU".into(), ms, profile, ..Report::default() })
+    Ok(Report { device: "the CPU".into(), ms, compile_ms, profile, ..Report::default() })
 }
 
 fn on_gpu(gpu: &Gpu, program: &Program, inputs: &[Tensor]) -> Result<Report> {

@@ -26,7 +26,7 @@ impl Compare {
     pub fn execute(&self, settings: &Settings) -> Result<ExitCode> {
         let model = self.given.model()?;
         let (inputs, backend) = (self.given.tensors(&model)?, settings.open()?);
-        let graph = backend.lower(&model, &inputs)?.graph;
+        let graph = progress::during("lowering", || backend.lower(&model, &inputs))?.graph;
         let bound = self.tolerance.unwrap_or(if settings.precision == Precision::Half {
             1e-2
         } else {

@@ -13,7 +13,7 @@ pub struct ModelAndFiles {
     /// The `.onnx` file
     model: PathBuf,
     /// An input's data: a `.npy`, `.pb` or image file
-    #[arg(long = "input", value_name = "NAME=FILE", num_args = 1.., value_parser = named_file)]
+    #[arg(long = "input", value_name = "NAME=FILE", value_parser = named_file)]
     files: Vec<(String, PathBuf)>,
     /// Changes one of the limits on what the model may ask for, such as `nodes`
     #[arg(long = "limit", value_name = "NAME=NUMBER", value_parser = named_number)]
@@ -94,6 +94,10 @@ impl ModelAndShapes {
     /// The model's inputs in order. They are the same on every call.
     pub fn tensors(&self, model: &Model) -> Result<Vec<Tensor>> {
         let (shapes, mut random) = (by_input(model, &self.shapes)?, fastrand::Rng::with_seed(0));
+        for (name, _) in &self.shapes {
+            let has_file = self.given.files.iter().any(|file| file.0 == *name);
+            ensure!(!has_file, "`{name}` has the shape of its file: leave out `--shape`");
+        }
         self.given.tensors(model, |index, input| {
             let shape = shapes[index].cloned().or_else(|| declared_shape(input));
             let ty = TensorType::new(input.dtype, shape.ok_or_else(|| OpenShape(input.clone()))?);
@@ -115,9 +119,6 @@ impl ModelAndShapes {
 
 /// A free first axis is taken for a batch of one.
 fn declared_shape(input: &Signature) -> Option<Vec<usize>> {
-    let extent = |(axis, dim): (usize, &Dim)| match *dim {
-        Dim::Fixed(extent) => Some(extent),
-        Dim::Free(_) => (axis == 0).then_some(1),
-    };
+    let extent = |(axis, dim): (usize, &Dim)| dim.fixed().or((axis == 0).then_some(1));
     input.dims.as_ref()?.iter().enumerate().map(extent).collect()
 }

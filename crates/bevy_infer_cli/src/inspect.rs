@@ -8,6 +8,7 @@ use bevy_infer_engine::{Graph, Model, gpu::Program, onnx::Lowered};
 use crate::{
     backend::Settings,
     inputs::{ModelAndShapes, OpenShape},
+    progress,
 };
 
 /// Shows a model's inputs, outputs and operators, all that is unsupported, and its plan
@@ -33,10 +34,10 @@ impl Inspect {
             inputs => inputs?,
         };
         let backend = settings.open()?;
-        let lowered = backend.lower(&model, &inputs)?;
+        let lowered = progress::during("lowering", || backend.lower(&model, &inputs))?;
         describe_graph(&lowered);
 
-        let program = backend.compile(&lowered.graph)?;
+        let program = progress::during("compiling", || backend.compile(&lowered.graph))?;
         match &program {
             Some(program) => {
                 let plan = (0..program.dispatch_count()).map(|index| program.dispatch_label(index));

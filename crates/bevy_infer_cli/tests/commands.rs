@@ -153,6 +153,8 @@ fn run_explains_bad_input() {
     expect("m.onnx", "pass `--input v0=FILE`");
     expect("m.onnx --input x=three.npy", "no input `x`");
     expect("m.onnx --input v0=three.npy", "takes `v0` f32[2], but got f32[3]");
+    expect("--input v0=three.npy m.onnx", "takes `v0` f32[2], but got f32[3]");
+    folder.expect("bench m.onnx --input v0=three.npy --shape v0=2", 1, &["leave out `--shape`"]);
     expect("m.onnx --input v0=absent.npy", "cannot read absent.npy");
     expect("absent.onnx", "cannot read absent.onnx");
     expect("page.onnx", "web page");

@@ -43,8 +43,8 @@ impl Builder {
 }
 
 impl Graph {
-    /// About how many operations a run takes.
-    pub(crate) fn work(&self) -> u64 {
+    /// About how many operations a run takes. A multiply-add is one.
+    pub fn work(&self) -> u64 {
         self.nodes.iter().map(|node| work(self, node)).fold(0, u64::saturating_add)
     }
 }

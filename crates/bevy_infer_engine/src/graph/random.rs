@@ -56,3 +56,10 @@ impl Builder {
 pub(crate) fn seed_words(seed: u64) -> [u32; 2] {
     [seed as u32, (seed >> 32) as u32]
 }
+
+impl super::Graph {
+    /// Whether a run draws random numbers.
+    pub fn is_random(&self) -> bool {
+        self.nodes.iter().any(|node| node.op == super::Op::Seed)
+    }
+}

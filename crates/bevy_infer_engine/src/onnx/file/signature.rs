@@ -33,6 +33,16 @@ pub enum Dim {
     Free(String),
 }
 
+impl Dim {
+    /// The extent, unless it is free.
+    pub fn fixed(&self) -> Option<usize> {
+        match *self {
+            Self::Fixed(extent) => Some(extent),
+            Self::Free(_) => None,
+        }
+    }
+}
+
 impl Signature {
     /// A declaration for [`Model::from_fn`](crate::Model::from_fn). An axis of `None` is free.
     pub fn new(name: impl Into<String>, dtype: DType, extents: &[Option<usize>]) -> Self {
