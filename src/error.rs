@@ -41,3 +41,8 @@ pub(crate) fn unreadable(error: impl std::fmt::Display) -> InferError {
 }
 
 pub(crate) type Result<T> = std::result::Result<T, InferError>;
+
+/// Refuses what is bound to a model.
+pub(crate) fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(InferError::Binding(why.into()))
+}

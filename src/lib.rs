@@ -30,7 +30,9 @@
 #![cfg_attr(not(feature = "render"), allow(dead_code))]
 
 mod agents;
+mod assets;
 mod batch;
+mod builders;
 mod error;
 mod inference;
 mod loader;
@@ -43,6 +45,8 @@ mod tensors;
 #[cfg(feature = "render")]
 mod components;
 #[cfg(feature = "render")]
+mod cube;
+#[cfg(feature = "render")]
 mod picture;
 #[cfg(feature = "render")]
 mod render;
@@ -50,26 +54,26 @@ mod render;
 #[cfg(doctest)]
 mod manual;
 
-pub use agents::{
-    Action, ActionPart, Agent, AgentState, AgentStatus, AgentTick, Choice, Normalization,
-    Observation, PolicySettings,
-};
+pub use agents::{Action, Agent, AgentState, AgentStatus, AgentTick, Choice, Observation};
 pub use batch::Device;
 pub use bevy_infer_engine as engine;
 pub use bevy_infer_engine::{
     DType, Limits, Tensor,
     gpu::{Precision, Tier},
 };
+#[cfg(feature = "render")]
+pub use components::*;
 pub use error::InferError;
 pub use inference::{Answered, Inference, Question, Request, RequestId};
 pub use loader::OnnxLoader;
 pub use model::NeuralModel;
 pub use operators::Operators;
 pub use outputs::Outputs;
-pub use settings::{Channels, ColorSpace, Layout, ModelSettings, PictureSettings};
+pub use settings::{
+    ActionPart, Channels, ColorSpace, Layout, ModelSettings, Normalization, PictureSettings,
+    PolicySettings,
+};
 pub use tensors::{TensorExt, Vector};
-#[cfg(feature = "render")]
-pub use {components::*, render::PrecisionReason};
 
 use bevy::{
     ecs::schedule::{InternedScheduleLabel, ScheduleLabel},

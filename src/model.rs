@@ -1,9 +1,9 @@
-//! The model asset and its loader.
+//! The model asset.
 
 use crate::{InferError, ModelSettings, PictureSettings, error::Result};
-use bevy::{asset::LoadState, ecs::system::SystemParam, prelude::*};
+use bevy::prelude::*;
 use bevy_infer_engine::{Model, Signature};
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 /// An ONNX model with its settings. Clones are cheap, and equal only to each other.
 #[derive(Asset, TypePath, Clone)]
@@ -65,43 +65,4 @@ pub(crate) fn position<'a>(
         let names: Vec<_> = names.collect();
         InferError::Binding(format!("the model has no {kind} {name:?}, only {names:?}"))
     })
-}
-
-/// Tells a model that is still loading from one that never will.
-#[derive(SystemParam)]
-pub(crate) struct Models<'w> {
-    pub assets: Res<'w, Assets<NeuralModel>>,
-    #[cfg(feature = "render")]
-    luts: Res<'w, Assets<crate::Lut>>,
-    server: Res<'w, AssetServer>,
-}
-
-impl Models<'_> {
-    /// The model, or `None` while it loads. After a failed reload it is still the old one.
-    pub fn get(&self, handle: &Handle<NeuralModel>) -> Result<Option<&NeuralModel>> {
-        find(&self.assets, &self.server, handle.id(), "the handle refers to no model")
-    }
-
-    /// The same for a look-up table.
-    #[cfg(feature = "render")]
-    pub fn lut(&self, handle: &Handle<crate::Lut>) -> Result<Option<&crate::Lut>> {
-        find(&self.luts, &self.server, handle.id(), "the handle refers to no look-up table")
-    }
-}
-
-/// An asset, or `None` while it loads. `absence` is the error for one that never will.
-pub(crate) fn find<'a, A: Asset>(
-    assets: &'a Assets<A>,
-    server: &AssetServer,
-    id: AssetId<A>,
-    absence: impl Display,
-) -> Result<Option<&'a A>> {
-    if let Some(asset) = assets.get(id) {
-        return Ok(Some(asset));
-    }
-    match server.get_load_state(id) {
-        Some(LoadState::Failed(error)) => Err(error.into()),
-        Some(LoadState::Loading) => Ok(None),
-        _ => Err(InferError::Binding(absence.to_string())),
-    }
 }

@@ -14,7 +14,7 @@ use bevy::{
     window::ExitCondition,
     winit::WinitPlugin,
 };
-use bevy_infer::NetworkState;
+use bevy_infer::{NetworkState, engine::gpu::Download};
 use std::{path::Path, process::ExitCode, time::Duration};
 
 /// A result whose error is only there to be printed.
@@ -83,21 +83,24 @@ pub fn read_back(app: &App, image: &Handle<Image>) -> Result<Vec<u8>> {
     let device = world.resource::<RenderDevice>();
     let row = texture.width() * texture.format().block_copy_size(None).ok_or("no pixel size")?;
     let padded_row = row.next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT);
-    let buffer = device.create_buffer(&wgpu::BufferDescriptor {
-        label: None,
-        size: u64::from(padded_row) * u64::from(texture.height()),
-        usage: wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
-        mapped_at_creation: false,
-    });
-    let layout = wgpu::TexelCopyBufferLayout { bytes_per_row: Some(padded_row), ..default() };
-    let destination = wgpu::TexelCopyBufferInfo { buffer: &*buffer, layout };
+    let size = u64::from(padded_row) * u64::from(texture.height());
+    let mut download = Download::new(device.wgpu_device(), size);
     let mut encoder = device.create_command_encoder(&default());
-    encoder.copy_texture_to_buffer(texture.as_image_copy(), destination, texture.size());
-    encoder.map_buffer_on_submit(&buffer, wgpu::MapMode::Read, .., drop);
+    download.request_with(&mut encoder, |encoder, buffer| {
+        let layout = wgpu::TexelCopyBufferLayout { bytes_per_row: Some(padded_row), ..default() };
+        let destination = wgpu::TexelCopyBufferInfo { buffer, layout };
+        encoder.copy_texture_to_buffer(texture.as_image_copy(), destination, texture.size());
+    });
     world.resource::<RenderQueue>().submit([encoder.finish()]);
-    device.poll(wgpu::PollType::wait_indefinitely())?;
-    let bytes = buffer.get_mapped_range(..);
-    Ok(bytes.chunks(padded_row as usize).flat_map(|line| &line[..row as usize]).copied().collect())
+    let unpadded = |bytes: &[u8]| {
+        bytes.chunks(padded_row as usize).flat_map(|line| &line[..row as usize]).copied().collect()
+    };
+    loop {
+        device.poll(wgpu::PollType::wait_indefinitely())?;
+        if let Some(bytes) = download.poll(unpadded) {
+            return Ok(bytes?);
+        }
+    }
 }
 
 /// Prints the error, if there is one.

@@ -1,7 +1,7 @@
 //! Measures what a `NeuralEffect` does to frame times, with no window: in steady state, while its
 //! model loads, reloads and is resized, and within a budget.
 //!
-//! `cargo run --release --example frame_times -- style_1080p.onnx`
+//! `cargo run --release --example frame_times -- assets/models/starry_night.onnx`
 
 mod bench;
 #[path = "../common/mod.rs"]

@@ -9,6 +9,7 @@ use bevy::{
         renderer::{RenderContext, RenderDevice, RenderGraph, RenderGraphSystems, RenderQueue},
     },
 };
+use bevy_infer::engine::gpu::Download;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
@@ -30,7 +31,7 @@ pub struct Stopwatch {
     queue: RenderQueue,
     stamps: wgpu::QuerySet,
     resolved: wgpu::Buffer,
-    read: wgpu::Buffer,
+    download: Download,
 }
 
 impl Stopwatch {
@@ -63,21 +64,19 @@ impl Stopwatch {
             }
         }
 
-        let buffer = |usage| {
-            let buffer =
-                wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: false };
-            device.wgpu_device().create_buffer(&buffer)
-        };
+        let (size, usage) = (16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
+        let resolved =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         Ok(Self {
-            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC),
-            read: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+            resolved: device.wgpu_device().create_buffer(&resolved),
+            download: Download::new(device.wgpu_device(), size),
             queue: app.world().resource::<RenderQueue>().clone(),
             stamps,
             device,
         })
     }
 
-    pub fn frame(&self, app: &mut App) -> common::Result<Times> {
+    pub fn frame(&mut self, app: &mut App) -> common::Result<Times> {
         let start = Instant::now();
         app.update();
         let cpu = start.elapsed().as_secs_f64() * 1e3;
@@ -86,25 +85,21 @@ impl Stopwatch {
         }
         let mut encoder = self.device.create_command_encoder(&default());
         encoder.resolve_query_set(&self.stamps, 0..2, &self.resolved, 0);
-        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.read, 0, None);
-        let (sender, mapped) = std::sync::mpsc::channel();
-        encoder.map_buffer_on_submit(&self.read, wgpu::MapMode::Read, .., move |result| {
-            _ = sender.send(result)
-        });
+        self.download.request(&mut encoder, &self.resolved);
         self.queue.submit([encoder.finish()]);
         // Polling, since a wait would keep the threads that build programs from submitting. Spinning,
         // since a core that has slept runs the next frame more slowly the longer the GPU took.
-        while mapped.try_recv().is_err() {
+        let [first, last]: [u64; 2] = loop {
             self.device.poll(wgpu::PollType::Poll)?;
+            if let Some(stamps) = self.download.poll(bytemuck::pod_read_unaligned) {
+                break stamps?;
+            }
             let polled = Instant::now();
             while polled.elapsed() < POLL_PERIOD {
                 std::hint::spin_loop();
             }
-        }
+        };
         let wall = start.elapsed().as_secs_f64() * 1e3;
-
-        let [first, last]: [u64; 2] = bytemuck::pod_read_unaligned(&self.read.get_mapped_range(..));
-        self.read.unmap();
         let gpu =
             last.saturating_sub(first) as f64 * f64::from(self.queue.get_timestamp_period()) / 1e6;
         Ok(Times { cpu, gpu, wall })

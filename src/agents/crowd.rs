@@ -3,9 +3,9 @@
 use super::{Agent, Choice, policy::Policy, rows};
 use crate::{
     Device, InferError, NeuralModel,
+    assets::Models,
     batch::{Answers, Backend, Questions, Runner},
     error::Result,
-    model::Models,
 };
 use bevy::{
     prelude::*,

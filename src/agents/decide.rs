@@ -10,8 +10,8 @@ use super::{
     troop::{LARGEST_TROOP, Troop},
 };
 #[cfg(feature = "render")]
-use crate::batch::links::LinkedAssets;
-use crate::{Inference, model::Models};
+use crate::assets::LinkedAssets;
+use crate::{Inference, assets::Models};
 use bevy::{
     ecs::{change_detection::ContiguousMut, system::SystemChangeTick},
     prelude::*,

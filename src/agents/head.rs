@@ -1,6 +1,6 @@
 //! Turns a model's outputs into actions, by the conventions of the trainer that made it.
 
-use super::ActionPart;
+use crate::ActionPart;
 use bevy_infer_engine::{
     Builder, Error, Model, Result, Value,
     graph::{Op, Reduction},

@@ -14,12 +14,10 @@ mod pictures;
 mod policy;
 mod registry;
 mod rows;
-mod settings;
 mod troop;
 
 pub use action::Action;
 pub use observation::Observation;
-pub use settings::{ActionPart, Normalization, PolicySettings};
 
 use crate::{Device, InferError, InferSystems, NeuralModel};
 use bevy::{ecs::schedule::InternedScheduleLabel, prelude::*};

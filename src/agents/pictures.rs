@@ -4,12 +4,12 @@ use super::{
     Observation,
     observation::Kind,
     policy::{Policy, Sensor},
-    rows::bad,
 };
 use crate::{
     Channels, DType, Framing, Layout,
-    batch::links::{End, Link, LinkedAssets},
-    error::Result,
+    assets::LinkedAssets,
+    batch::links::{End, Link},
+    error::{Result, refuse},
     picture::{Conventions, Picture},
 };
 use bevy::math::UVec2;
@@ -31,7 +31,9 @@ impl Policy {
             if let Some(reading) = named.find(|own| own.name == *name && own.kind == Kind::Pictures)
             {
                 if !is_on_gpu {
-                    return bad(format!("{name:?} is a picture, but the policy runs on the CPU"));
+                    return refuse(format!(
+                        "{name:?} is a picture, but the policy runs on the CPU"
+                    ));
                 }
                 let (picture, conventions) = self.picture(sensor, reading.images.len())?;
                 for (index, image) in reading.images.iter().enumerate() {
@@ -71,7 +73,7 @@ impl Policy {
         let floats = Signature::new(&port.name, DType::F32, &shape);
         let picture = Picture::input(&floats, &settings, UVec2::ONE)?;
         if picture.ty().len() * count != ty.len() || (count > 1 && picture.layout != Layout::Nchw) {
-            return bad(format!("{port} is not {count} pictures with their channels first"));
+            return refuse(format!("{port} is not {count} pictures with their channels first"));
         }
         let conventions = picture.conventions(&settings)?;
         Ok((picture, conventions))

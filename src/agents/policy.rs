@@ -3,12 +3,13 @@
 //! A question holds the observations, the mask and the memory. An answer holds the continuous
 //! actions, the discrete ones and the next memory.
 
-use super::{
-    Normalization,
-    head::{Head, Layout, Source},
-    rows::bad,
+use super::head::{Head, Layout, Source};
+use crate::{
+    InferError, NeuralModel, Normalization, Precision,
+    batch::Work,
+    error::{Result, refuse},
+    model::position,
 };
-use crate::{InferError, NeuralModel, Precision, batch::Work, error::Result, model::position};
 use bevy_infer_engine::{
     self as engine, Argument, Builder, DType, Dim, Graph, Model, Signature, Tensor, TensorType,
     Value,
@@ -167,15 +168,15 @@ impl Input {
             DUMMY_STATE => Role::Dummy,
             _ => Role::Sensor(settings.normalization.get(name).cloned()),
         };
-        let extent = |(axis, dim): (usize, &Dim)| match dim {
-            Dim::Fixed(extent) => Some(*extent),
-            // Recurrent layers keep their state's batch on its second axis.
-            Dim::Free(_) => (axis == 0 || matches!(role, Role::Memory(_))).then_some(1),
-        };
+        // Recurrent layers keep their state's batch on its second axis.
+        let is_batch = |axis| axis == 0 || matches!(role, Role::Memory(_));
+        let extent = |(axis, dim): (usize, &Dim)| dim.fixed().or(is_batch(axis).then_some(1));
         let dims = signature.dims.as_ref();
         let shape = dims.and_then(|dims| dims.iter().enumerate().map(extent).collect());
         let Some::<Vec<_>>(shape) = shape else {
-            return bad(format!("a policy must fix every axis but the batch, unlike {signature}"));
+            return refuse(format!(
+                "a policy must fix every axis but the batch, unlike {signature}"
+            ));
         };
         let ty = TensorType::new(signature.dtype, shape);
         ty.check_size()?;

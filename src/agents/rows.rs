@@ -5,7 +5,12 @@ use super::{
     observation::{Kind, Reading},
     policy::{Policy, Sensor},
 };
-use crate::{InferError, batch::Answers, error::Result, model::position};
+use crate::{
+    InferError,
+    batch::Answers,
+    error::{Result, refuse},
+    model::position,
+};
 
 type Float = [u8; size_of::<f32>()];
 
@@ -75,7 +80,7 @@ impl Policy {
         match expected {
             0 => Ok(()),
             _ if given == 0 || given == expected => add(rows, memory, expected, "the memory"),
-            _ => bad(format!(
+            _ => refuse(format!(
                 "the model remembers {expected} values, but the agent's state has {given}: reset it"
             )),
         }
@@ -92,7 +97,7 @@ impl Policy {
         if expected != given {
             let inputs: Vec<_> = unnamed.map(|sensor| sensor.port.to_string()).collect();
             let inputs = inputs.join(", ");
-            return bad(format!(
+            return refuse(format!(
                 "the model observes {expected} values ({inputs}), but got {given}"
             ));
         }
@@ -109,13 +114,15 @@ impl Policy {
     fn add_mask(&self, mut allowed: &[bool], rows: &mut Vec<u8>) -> Result<()> {
         let (expected, given) = (self.mask_len, allowed.len());
         if given != 0 && given != expected {
-            return bad(format!("the model can mask {expected} actions, but the mask has {given}"));
+            return refuse(format!(
+                "the model can mask {expected} actions, but the mask has {given}"
+            ));
         }
         let mask = (0..expected).map(|at| f32::from(allowed.get(at).is_none_or(|&is| is)));
         rows.extend(mask.flat_map(f32::to_ne_bytes));
         for (index, &len) in self.layout.branches.iter().enumerate() {
             if allowed.split_off(..len).is_some_and(|branch| !branch.contains(&true)) {
-                return bad(format!("the mask blocks every action of branch {index}"));
+                return refuse(format!("the mask blocks every action of branch {index}"));
             }
         }
         Ok(())
@@ -137,7 +144,7 @@ impl Policy {
         }
         let mut values = self.answer_rows(answers).row(row).iter().copied().map(f32::from_ne_bytes);
         match values.find(|value| !value.is_finite()) {
-            Some(value) => bad(format!("the policy's answer to this observation holds {value}")),
+            Some(value) => refuse(format!("the policy's answer to this observation holds {value}")),
             None => Ok(()),
         }
     }
@@ -154,9 +161,9 @@ impl Sensor {
         let each = self.ty.shape.last().copied().unwrap_or(1);
         match reading.kind {
             Kind::Whole if given != expected => {
-                bad(format!("{port} takes {expected} values, but got {given}"))
+                refuse(format!("{port} takes {expected} values, but got {given}"))
             }
-            Kind::Entities if given > expected || !given.is_multiple_of(each) => bad(format!(
+            Kind::Entities if given > expected || !given.is_multiple_of(each) => refuse(format!(
                 "{port} takes up to {expected} values, {each} for an entity, but got {given}"
             )),
             Kind::Whole | Kind::Entities => Ok(&reading.values),
@@ -171,7 +178,7 @@ fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Disp
     if !are_finite(bytemuck::cast_slice(values))
         && let Some(at) = values.iter().position(|value| !value.is_finite())
     {
-        return bad(format!("value {at} of {what} is {}", values[at]));
+        return refuse(format!("value {at} of {what} is {}", values[at]));
     }
     rows.extend_from_slice(bytemuck::cast_slice(values));
     rows.resize(rows.len() + (len - values.len()) * size_of::<Float>(), 0);
@@ -182,8 +189,4 @@ fn add(rows: &mut Vec<u8>, values: &[f32], len: usize, what: impl std::fmt::Disp
 fn are_finite(floats: &[u8]) -> bool {
     let values = floats.as_chunks().0.iter().copied().map(f32::from_ne_bytes);
     values.fold(true, |all, value| all & value.is_finite())
-}
-
-pub(super) fn bad<T>(why: String) -> Result<T> {
-    Err(InferError::Binding(why))
 }

@@ -8,7 +8,7 @@ use super::{
     rows::ask_plainly,
 };
 #[cfg(feature = "render")]
-use crate::batch::links::LinkedAssets;
+use crate::assets::LinkedAssets;
 use crate::{InferError, error::Result};
 use bevy::{ecs::change_detection::Tick, prelude::*};
 use std::ops::Range;

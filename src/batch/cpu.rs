@@ -11,12 +11,12 @@ use std::{ops::Range, sync::Arc};
 const CAPACITIES: [usize; 5] = [256, 64, 16, 4, 1];
 /// A program for several items has no tensor with more elements, so that its work stays in cache.
 const MOST_ELEMENTS: usize = 1 << 17;
-/// Fewer multiply-adds are not worth waking another thread.
+/// Fewer operations are not worth waking another thread.
 const LEAST_WORK_PER_THREAD: usize = 1 << 22;
 
 pub(super) struct CpuRunner {
     work: Arc<Work>,
-    multiply_adds: usize,
+    operations: usize,
     /// As many as have been needed so far.
     threads: Vec<Programs>,
     answers: Answers,
@@ -35,7 +35,7 @@ impl CpuRunner {
             fitting.filter_map(|capacity| Some((capacity, work.graph_for(capacity).ok()?))).unzip();
         let programs = Programs(capacities.into_iter().zip(Program::for_each(&graphs)?).collect());
         Ok(Self {
-            multiply_adds: work.multiply_adds(),
+            operations: work.graph.work() as usize,
             work,
             threads: vec![programs],
             answers: Answers::default(),
@@ -45,7 +45,7 @@ impl CpuRunner {
 
     fn run(&mut self, questions: &Questions) -> Result<()> {
         let (pool, work, len) = (ComputeTaskPool::get(), &*self.work, questions.len);
-        let worthwhile = self.multiply_adds.saturating_mul(len) / LEAST_WORK_PER_THREAD;
+        let worthwhile = self.operations.saturating_mul(len) / LEAST_WORK_PER_THREAD;
         // The calling thread takes a share too.
         let threads = worthwhile.clamp(1, pool.thread_num() + 1);
         let share = len.div_ceil(threads);

@@ -2,14 +2,14 @@
 
 use super::{
     Answers, Questions, Runner, Work,
-    links::{Errand, Errands, Landing, Link, Outcome, launch, locked},
+    links::{Errand, Errands, Landing, Link, Outcome, locked},
 };
-use crate::{Precision, Tensor, error::Result};
+use crate::{Precision, Tensor, builders, error::Result};
 use bevy::{
     prelude::*,
-    tasks::{AsyncComputeTaskPool, Task, futures::check_ready},
+    tasks::{Task, futures::check_ready},
 };
-use bevy_infer_engine::gpu::{Gpu, Options, Program, Readback};
+use bevy_infer_engine::gpu::{Gpu, Options, Program, Readback, byte_size};
 use std::{
     collections::VecDeque,
     ops::Range,
@@ -59,7 +59,42 @@ pub(super) fn spawn<T: Send + 'static>(
     build: impl FnOnce(&Gpu) -> Result<T> + Send + 'static,
 ) -> Task<Result<T>> {
     let gpu = gpu.clone();
-    AsyncComputeTaskPool::get().spawn(async move { gpu.await_errors(|| build(&gpu)).await? })
+    builders::FOR_BATCHES.spawn(async move { gpu.await_errors(|| build(&gpu)).await? })
+}
+
+/// Writes a run's inputs and submits what `record` records. Each run is its own submission, so
+/// that the queue orders it after its own writes.
+pub(crate) fn launch<'a>(
+    gpu: &Gpu,
+    program: &Program,
+    capacity: usize,
+    inputs: impl ExactSizeIterator<Item = &'a [u8]>,
+    seeds: &[u64],
+    record: impl FnOnce(&Program, &mut wgpu::CommandEncoder),
+) {
+    let write = |index, bytes| gpu.queue().write_buffer(program.input_buffer(index), 0, bytes);
+    match seeds {
+        [] => {}
+        &[seed] if capacity == 1 => program.set_seed(seed),
+        seeds => write(inputs.len(), bytemuck::cast_slice(seeds)),
+    }
+    for (index, bytes) in inputs.enumerate().filter(|(_, bytes)| !bytes.is_empty()) {
+        let ty = program.input_type(index);
+        let whole = ty.len() * ty.dtype.size();
+        if byte_size(ty) == whole as u64 {
+            write(index, bytes);
+        } else {
+            // The program converts the types that the GPU lacks.
+            let mut padded = bytes.to_vec();
+            padded.resize(whole, 0);
+            let written =
+                Tensor::from_bytes(ty, &padded).and_then(|t| program.write_input(index, &t));
+            written.expect("the tensor has the input's own type");
+        }
+    }
+    let mut encoder = gpu.device().create_command_encoder(&default());
+    record(program, &mut encoder);
+    gpu.queue().submit([encoder.finish()]);
 }
 
 impl Lane {

@@ -3,21 +3,18 @@
 
 mod cpu;
 #[cfg(feature = "render")]
-mod gpu;
+pub(crate) mod gpu;
 #[cfg(feature = "render")]
 pub(crate) mod links;
 
-use crate::{InferError, Precision, error::Result};
-use bevy::{
-    prelude::*,
-    tasks::{AsyncComputeTaskPool, Task},
-};
-use bevy_infer_engine::{Error, Graph, Model, Value, graph::Op};
+use crate::{InferError, Precision, builders, error::Result};
+use bevy::{prelude::*, tasks::Task};
+use bevy_infer_engine::{Error, Graph, Model, graph::Op};
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, sync::Arc};
 
-/// A model that needs more multiply-adds than this for one item is not small.
-const MOST_WORK_ON_CPU: usize = 1 << 22;
+/// A model that needs more operations than this for one item is not small.
+const MOST_WORK_ON_CPU: u64 = 1 << 22;
 
 /// Where a model runs for an [`Agent`](crate::Agent) or a [`Question`](crate::Question).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Reflect, Serialize, Deserialize)]
@@ -127,8 +124,7 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn new(graph: Graph, read: Vec<usize>, precision: Precision) -> Arc<Self> {
-        let is_random = graph.values().any(|value| graph.node(value).op == Op::Seed);
-        Arc::new(Self { graph, read, precision, is_random })
+        Arc::new(Self { is_random: graph.is_random(), graph, read, precision })
     }
 
     /// The bytes that an item has in an output.
@@ -148,19 +144,9 @@ impl Work {
         own.map(|value| self.graph.ty(value).len()).fold(1, usize::max)
     }
 
-    fn multiply_adds(&self) -> usize {
-        let of = |value: Value| {
-            let node = self.graph.node(value);
-            let second = || &self.graph.ty(node.operands[1]).shape;
-            node.ty.len().saturating_mul(match node.op {
-                Op::MatMul => second()[node.ty.rank() - 2],
-                Op::Conv(_) => second()[1..].iter().product(),
-                // It runs only on the GPU.
-                Op::Wgsl(_) => usize::MAX,
-                _ => 0,
-            })
-        };
-        self.graph.values().map(of).fold(0, usize::saturating_add)
+    fn suits_cpu(&self) -> bool {
+        let is_wgsl = |value| matches!(self.graph.node(value).op, Op::Wgsl(_));
+        self.graph.work() <= MOST_WORK_ON_CPU && !self.graph.values().any(is_wgsl)
     }
 }
 
@@ -192,7 +178,7 @@ impl Backend {
         if let Some(Ok(gpu)) = &self.gpu {
             return gpu::spawn(gpu, move |_| build(&backend));
         }
-        AsyncComputeTaskPool::get().spawn(async move { build(&backend) })
+        builders::FOR_BATCHES.spawn(async move { build(&backend) })
     }
 
     /// Blocks while a program for about that many `items` is built. `work` comes from `model`.
@@ -204,8 +190,7 @@ impl Backend {
         items: usize,
     ) -> Result<Box<dyn Runner>> {
         let mut shapes = model.inputs().iter().filter_map(|input| input.dims.as_ref());
-        let is_small =
-            !shapes.any(|dims| dims.len() > 3) && work.multiply_adds() <= MOST_WORK_ON_CPU;
+        let is_small = !shapes.any(|dims| dims.len() > 3) && work.suits_cpu();
         if device == Device::Gpu || (device == Device::Auto && !is_small) {
             match self.gpu_runner(work, items) {
                 // There is no GPU that can run networks, or it lacks a type such as f64.

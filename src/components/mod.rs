@@ -6,6 +6,7 @@ mod effect;
 mod framing;
 mod lut;
 mod network;
+mod precision;
 mod status;
 mod warm_up;
 
@@ -13,8 +14,8 @@ pub use bindings::{Bindings, CameraTexture, Input, Output};
 pub use cadence::Cadence;
 pub use effect::{EffectStage, NeuralEffect, Smoothing};
 pub use framing::Framing;
-pub(crate) use lut::CubeLoader;
 pub use lut::{ColorGrade, Lut};
 pub use network::{Bake, Baked, Network, Resolution, TensorToTexture, TextureToTensor};
+pub use precision::PrecisionReason;
 pub use status::{DispatchTimes, GpuTime, NetworkSettled, NetworkState, Progress, RunningProgram};
 pub use warm_up::{CompileThreads, WarmUp};

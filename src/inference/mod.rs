@@ -9,8 +9,8 @@ mod queue;
 pub use question::Question;
 
 use crate::{
-    Device, InferSystems, NeuralModel, Outputs, Tensor, Tier, batch::Backend, error::Result,
-    model::Models,
+    Device, InferSystems, NeuralModel, Outputs, Tensor, Tier, assets::Models, batch::Backend,
+    error::Result,
 };
 use bevy::{asset::AssetEventSystems, prelude::*};
 use lane::Pending;
@@ -146,7 +146,7 @@ pub struct Answered {
 fn submit(
     mut inference: ResMut<Inference>,
     models: Models,
-    #[cfg(feature = "render")] assets: crate::batch::links::LinkedAssets,
+    #[cfg(feature = "render")] assets: crate::assets::LinkedAssets,
     commands: Commands,
 ) {
     let Inference { backend, queue, .. } = &mut *inference;

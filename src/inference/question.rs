@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use {
     crate::{
         Framing, Input,
-        batch::links::{End, Link, LinkedAssets},
+        assets::LinkedAssets,
+        batch::links::{End, Link},
         picture::Picture,
     },
     bevy::render::storage::ShaderBuffer,

@@ -4,7 +4,7 @@ use super::{
     lane::{Lane, Pending, Replies},
     question::Resolved,
 };
-use crate::{Outputs, batch::Backend, error::Result, model::Models};
+use crate::{Outputs, assets::Models, batch::Backend, error::Result};
 use bevy::platform::collections::HashSet;
 use std::mem::take;
 

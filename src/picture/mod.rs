@@ -67,12 +67,8 @@ impl Picture {
         settings: &PictureSettings,
         content: impl Into<Content>,
     ) -> Result<Self> {
-        let known = |dim: &Dim| match dim {
-            Dim::Fixed(length) => Some(*length),
-            Dim::Free(_) => None,
-        };
         let dims = match &port.dims {
-            Some(dims) => dims.iter().map(known).collect(),
+            Some(dims) => dims.iter().map(Dim::fixed).collect(),
             None => vec![None; 4],
         };
         let content = content.into();

@@ -1,11 +1,10 @@
 //! Finds the images, buffers and cameras that a job names among this frame's GPU resources.
 
-use super::{
-    convert::Overlay,
-    job::{CameraEffect, refuse},
-    surface::Surface,
+use super::{convert::Overlay, job::CameraEffect, surface::Surface};
+use crate::{
+    CameraTexture, EffectStage, InferError,
+    error::{Result, refuse},
 };
-use crate::{CameraTexture, EffectStage, InferError, error::Result};
 use bevy::{
     asset::UntypedAssetId,
     camera::{MainPassResolutionOverride, NormalizedRenderTarget},

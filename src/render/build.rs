@@ -1,10 +1,10 @@
 //! Building that never holds a frame up: on a task, or a step a frame where there are no threads.
 
-use crate::{CompileThreads, error::Result};
+use crate::{CompileThreads, builders, error::Result};
 use bevy::{
     platform::cell::SyncCell,
     tasks::{
-        TaskPool, TaskPoolBuilder,
+        TaskPoolBuilder,
         futures::check_ready,
         futures_lite::future::{yield_now, zip},
     },
@@ -13,16 +13,11 @@ use bevy_infer_engine::gpu::{Gpu, MissingKernel, Planned};
 use std::{
     pin::Pin,
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
-/// A build blocks for seconds. On Bevy's pool, which may be one thread, the game's own pipelines
-/// and tasks would wait for it.
-static BUILDERS: LazyLock<TaskPool> = LazyLock::new(|| {
-    TaskPoolBuilder::new().num_threads(2).thread_name("Neural network builder".into()).build()
-});
 /// Progress is counted in this many steps.
 const STEPS: f32 = 1e6;
 
@@ -81,7 +76,7 @@ impl<T: Send + 'static> Build<T> {
         let progress = Arc::<AtomicU32>::default();
         let future = build(Compiler { progress: progress.clone(), ..compiler.clone() });
         let future = SyncCell::new(match compiler.may_block() {
-            true => Box::pin(BUILDERS.spawn(future)) as Pin<Box<_>>,
+            true => Box::pin(builders::FOR_FRAMES.spawn(future)) as Pin<Box<_>>,
             false => Box::pin(future) as Pin<Box<dyn Future<Output = T> + Send>>,
         });
         Self { future, progress }

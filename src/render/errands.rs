@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     InferError, Inference,
-    batch::links::{End, Errand, Link, Outcome, launch, locked},
+    batch::{
+        gpu::launch,
+        links::{End, Errand, Link, Outcome, locked},
+    },
 };
 use bevy::{
     prelude::*,

@@ -3,13 +3,14 @@
 use super::{
     assets::{Found, GpuAssets, check_buffer},
     convert::{Overlay, Part, Place},
-    job::{End, Job, parts, refuse},
+    job::{End, Job, parts},
     recipe::{InputShape, OutputUse, Recipe},
     surface::{Encoding, Layer, Surface, Table},
 };
 use crate::{
     Cadence, CameraTexture, ColorSpace, EffectStage, Framing, InferError, Input, Output,
     PictureSettings, Tensor,
+    error::refuse,
     picture::{Content, Conventions, Picture, channels},
 };
 use bevy::{prelude::*, render::render_resource::Buffer};

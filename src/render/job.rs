@@ -4,9 +4,9 @@ use crate::{
     Bake, Bindings, Cadence, CameraTexture, ColorGrade, DispatchTimes, EffectStage, Framing,
     InferError, Input, Lut, Network, NeuralEffect, NeuralModel, Output, Smoothing, TensorToTexture,
     TextureToTensor,
-    batch::links::LinkedAssets,
-    error::Result,
-    model::{Models, position},
+    assets::{LinkedAssets, Models},
+    error::{Result, refuse},
+    model::position,
 };
 use bevy::{
     anti_alias::taa::TemporalAntiAliasing,
@@ -225,10 +225,6 @@ impl JobComponentsItem<'_, '_> {
         let (view, effect) = (camera.view.id(), effect.clone());
         Ok(CameraEffect { view, rank, effect, textures: textures.collect() })
     }
-}
-
-pub(super) fn refuse<T>(why: impl Into<String>) -> Result<T> {
-    Err(InferError::Binding(why.into()))
 }
 
 /// The pictures that an input joins, or else the input alone.

@@ -25,12 +25,11 @@ mod timer;
 mod warm_up;
 mod workshop;
 
-pub use precision::PrecisionReason;
-
 use crate::{
-    Cadence, CompileThreads, CubeLoader, EffectStage, GpuTime, InferError, InferSystems, Inference,
-    Lut, NetworkSettled, NetworkState, Outputs, Progress, RunningProgram,
-    batch::links::LinkedAssets, model::Models,
+    Cadence, CompileThreads, EffectStage, GpuTime, InferError, InferSystems, Inference, Lut,
+    NetworkSettled, NetworkState, Outputs, Progress, RunningProgram,
+    assets::{LinkedAssets, Models},
+    cube::CubeLoader,
 };
 use assets::GpuAssets;
 use bevy::{

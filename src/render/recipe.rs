@@ -3,15 +3,14 @@
 use super::{
     build::Compiler,
     compiled::Compiled,
-    job::refuse,
     precision::{PROBE_SIZE, Pattern, paint, probe},
 };
 use crate::{
     Channels, NeuralModel, Precision, PrecisionReason, Tensor,
-    error::Result,
+    error::{Result, refuse},
     picture::{ALIGNMENTS, Conventions, Picture},
 };
-use bevy_infer_engine::{Argument, Error, Graph, Port, TensorType, gpu::Options, graph::Op};
+use bevy_infer_engine::{Argument, Error, Graph, Port, TensorType, gpu::Options};
 
 /// The progress once the probes' kernels are compiled, and once the program's are.
 const PROBED: f32 = 0.5;
@@ -107,7 +106,7 @@ impl Recipe {
         compiler.compile(std::slice::from_ref(&planned), COMPILED).await?;
         let program = compiler.gpu.await_errors(|| planned.finish()).await??;
         let compiled = Compiled::new(&recipe.arguments(), &graph, program);
-        let is_random = graph.values().any(|value| matches!(graph.node(value).op, Op::Seed));
+        let is_random = graph.is_random();
         Ok(Built { recipe, compiled, output_pictures, reason, is_random, has_statistics })
     }
 

@@ -3,12 +3,15 @@
 use super::{
     build::{Build, Compiler},
     convert::Converter,
-    job::{JobFilter, connect, refuse},
+    job::{JobFilter, connect},
     recipe::{InputShape, OutputUse, Recipe},
 };
 use crate::{
     ColorSpace, CompileThreads, InferError, Inference, NetworkState, NeuralModel, Progress, Tensor,
-    WarmUp, error::Result, model::Models, picture::Picture,
+    WarmUp,
+    assets::Models,
+    error::{Result, refuse},
+    picture::Picture,
 };
 use bevy::{ecs::entity::EntityHashMap, prelude::*, render::render_resource::TextureFormat};
 use bevy_infer_engine::{Dim, Signature, TensorType};
@@ -114,8 +117,7 @@ fn recipe(model: &NeuralModel, warm_up: &WarmUp) -> Result<Recipe> {
 }
 
 fn fixed_shape(port: &Signature) -> Result<Vec<usize>> {
-    let fixed = |dim: &Dim| if let Dim::Fixed(extent) = *dim { Some(extent) } else { None };
-    match port.dims.as_ref().and_then(|dims| dims.iter().map(fixed).collect()) {
+    match port.dims.as_ref().and_then(|dims| dims.iter().map(Dim::fixed).collect()) {
         Some(shape) => Ok(shape),
         None => refuse(format!("the model leaves the shape of {port} open: give it to the WarmUp")),
     }

@@ -24,6 +24,14 @@ use std::{path::Path, time::Duration};
 #[derive(Deref, DerefMut)]
 pub struct Game(App);
 
+impl Drop for Game {
+    fn drop(&mut self) {
+        if let Some(folder) = std::env::var_os("BEVY_INFER_DUMP") {
+            crate::dump::conversions(self, folder.as_ref());
+        }
+    }
+}
+
 impl Game {
     pub fn new() -> Self {
         Self::with(Path::new("assets"), InferPlugin::default())

@@ -241,3 +241,21 @@ fn images_and_buffers_go_in_and_an_output_stays_on_the_gpu_for_the_next_request(
     assert!(answer(&mut game, &too_small).unwrap_err().to_string().contains("needs 24"));
     assert!(answer(&mut game, &on_cpu).unwrap_err().to_string().contains("the CPU was asked for"));
 }
+
+#[test]
+fn a_request_is_built_away_from_the_games_own_task_pools() {
+    let (mut game, (sender, threads)) = (Game::new(), std::sync::mpsc::channel());
+    let port = |name| vec![engine::Signature::new(name, DType::F32, &[None, Some(3)])];
+    let model = engine::Model::from_fn(port("x"), port("y"), move |call, inputs| {
+        sender.send(std::thread::current()).unwrap();
+        Ok(vec![call.add(inputs[0], 1.0)?])
+    });
+    let model = game.add(NeuralModel::new(model.unwrap(), default()).unwrap());
+    for device in [Device::Cpu, Device::Gpu] {
+        threads.try_iter().for_each(drop);
+        let request = ask(&mut game, question(&model, &[("x", rows(1, 0.0))]).on(device));
+        answer(&mut game, &request).unwrap();
+        let thread = threads.try_recv().unwrap();
+        assert!(thread.name().unwrap().starts_with("Neural network builder"), "{thread:?}");
+    }
+}

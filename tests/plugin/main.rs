@@ -9,6 +9,7 @@ mod camera;
 #[expect(dead_code, reason = "the examples use the rest")]
 mod common;
 mod devices;
+mod dump;
 mod effects;
 mod framing;
 mod game;

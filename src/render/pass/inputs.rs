@@ -3,11 +3,10 @@
 use super::copy_output;
 use crate::{
     Smoothing, Tensor,
-    error::Result,
+    error::{Result, refuse},
     render::{
         convert::{Converter, Reader},
         frame::{Frame, Source},
-        job::refuse,
         recipe::Built,
         surface::CameraViews,
         timer::Lap,

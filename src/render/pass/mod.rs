@@ -7,13 +7,16 @@ use super::{
     convert::Converter,
     costs::Costs,
     frame::Frame,
-    job::{CameraEffect, Job, refuse},
+    job::{CameraEffect, Job},
     pace::{Pace, Work},
     recipe::{Built, Recipe},
     surface::CameraViews,
     timer::{Lap, Timer},
 };
-use crate::{DispatchTimes, GpuTime, Outputs, Precision, error::Result};
+use crate::{
+    DispatchTimes, GpuTime, Outputs, Precision,
+    error::{Result, refuse},
+};
 use bevy::{
     render::{diagnostic::RecordDiagnostics, renderer::RenderContext},
     tasks::IoTaskPool,

@@ -33,7 +33,7 @@ pub enum ActionPart {
 }
 
 impl ActionPart {
-    pub(super) fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         let (Self::Clamped(len, ..)
         | Self::Rescaled(len, ..)
         | Self::Logits(len)

@@ -1,6 +1,10 @@
 //! What an ONNX file does not say about itself: its picture conventions and precision.
 
-use crate::{InferError, PolicySettings, Precision, error::Result};
+mod policy;
+
+pub use policy::{ActionPart, Normalization, PolicySettings};
+
+use crate::{InferError, Precision, error::Result};
 use bevy::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
