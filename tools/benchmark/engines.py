@@ -4,12 +4,9 @@ An engine prepares in the current folder, and gives the ways in which it can run
 The fastest of them counts.
 """
 
-import json
 import math
 import os
-import statistics
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -21,13 +18,7 @@ import torch
 import torch.nn.functional as F
 
 from . import workloads
-
-Array = np.ndarray[Any, Any]
-
-# As in `bevy-infer bench`.
-ROUNDS = 9
-ROUND_MS = 60
-MOST_RUNS_A_ROUND = 100
+from .method import Array, bench, input_flags, median_ms
 
 
 @dataclass
@@ -40,21 +31,6 @@ class Result:
 
 Measure = Callable[[], Result]
 Engine = Callable[[str], Iterator[Measure]]
-
-
-def median_ms(run: Callable[[], object], sync: Callable[[], object]) -> float:
-    """Median over rounds of several runs, with the cost of one `sync` taken off."""
-
-    def timed(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
-            run()
-        sync()
-        return (time.perf_counter() - start) * 1e3
-
-    timed(2)
-    runs = min(math.ceil(ROUND_MS / timed(1)), MOST_RUNS_A_ROUND)
-    return statistics.median((timed(runs) - timed(0)) / runs for _ in range(ROUNDS))
 
 
 def reference(net: torch.nn.Module, x: torch.Tensor) -> Array:
@@ -74,10 +50,7 @@ def largest(outputs: list[Array]) -> int:
 def bevy_infer(
     binary: Path, model: Path, inputs: dict[str, Array], expected: list[Array], options: list[str]
 ) -> Measure:
-    flags = [str(model), *options]
-    for index, (name, array) in enumerate(inputs.items()):
-        np.save(f"input{index}.npy", array)
-        flags += ["--input", f"{name}=input{index}.npy"]
+    flags = [str(model), *options, *input_flags(inputs, Path.cwd())]
     done = subprocess.run([binary, "run", *flags, "--out", "."], capture_output=True, text=True)
     # It warns, among other things, when the device lacks the tier that was asked for.
     if done.returncode or "warning" in done.stderr:
@@ -85,7 +58,7 @@ def bevy_infer(
     distance = error(np.load(f"{largest(expected)}.npy"), expected[largest(expected)])
 
     def measure() -> Result:
-        report = json.loads(subprocess.check_output([binary, "bench", *flags, "--json"]))
+        report = bench(binary, flags)
         return Result(report["ms"], distance, report["bytes"] / 1e6)
 
     return measure
@@ -252,7 +225,7 @@ def ncnn_vulkan(name: str) -> Iterator[Measure]:
     whole, copies, expected = load(net, x), load(ends, x), reference(net, x)
 
     def measure() -> Result:
-        ms = median_ms(whole, lambda: None) - median_ms(copies, lambda: None)
+        ms = median_ms(whole) - median_ms(copies)
         return Result(ms, error(whole(), expected))
 
     yield measure

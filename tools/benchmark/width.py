@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-import onnx.numpy_helper
 import torch
 
 from . import workloads
-from .engines import Array, Engine, Measure, bevy_infer, ort_webgpu_layouts
+from .engines import Engine, Measure, bevy_infer, ort_webgpu_layouts
+from .method import Array, case_tensors
 from .rounds import time_all
 
 
@@ -22,13 +22,7 @@ def load_case(name: str) -> tuple[Path, list[Array], list[Array]]:
     """The model's file, its inputs and its reference outputs."""
     folder = Path(name)
     if folder.is_absolute():
-
-        def tensors(kind: str) -> list[Array]:
-            files = folder.glob(f"test_data_set_0/{kind}_*.pb")
-            ordered = sorted(files, key=lambda file: int(file.stem.split("_")[1]))
-            return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in ordered]
-
-        return folder / "model.onnx", tensors("input"), tensors("output")
+        return folder / "model.onnx", case_tensors(folder, "input"), case_tensors(folder, "output")
 
     import timm
 
