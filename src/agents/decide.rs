@@ -13,7 +13,10 @@ use super::{
 use crate::assets::LinkedAssets;
 use crate::{Inference, assets::Models};
 use bevy::{
-    ecs::{change_detection::ContiguousMut, system::SystemChangeTick},
+    ecs::{
+        change_detection::{ContiguousMut, Tick},
+        system::SystemChangeTick,
+    },
     prelude::*,
 };
 use std::slice;
@@ -31,6 +34,7 @@ type Edits<'w, 's> = Query<
     (Entity, &'static Agent, Ref<'static, AgentState>),
     Or<(Changed<Agent>, Changed<AgentState>)>,
 >;
+type Stamps<'w, 's> = Query<'w, 's, (Ref<'static, Agent>, Ref<'static, AgentState>)>;
 
 #[derive(Default)]
 pub(super) struct Desk {
@@ -43,7 +47,7 @@ pub(super) struct Desk {
 
 pub(super) fn decide(
     mut members: Members,
-    mut rest: ParamSet<(Edits, Files)>,
+    mut rest: ParamSet<(Edits, Files, Stamps)>,
     mut desk: Local<Desk>,
     mut next_tick: ResMut<AgentTick>,
     (models, inference, system): (Models, Res<Inference>, SystemChangeTick),
@@ -55,11 +59,13 @@ pub(super) fn decide(
     for place in crowds.iter_mut() {
         place.take_if(|crowd| !crowd.begin_tick(&models, &inference.backend));
     }
-    rest.p0().iter().for_each(|(entity, agent, state)| {
-        if let Ok((.., mut ticket)) = members.get_mut(entity) {
-            ticket.note_edit(agent, &state, crowds);
-        }
-    });
+    if may_have_edits(&rest.p2(), &system) {
+        rest.p0().iter().for_each(|(entity, agent, state)| {
+            if let Ok((.., mut ticket)) = members.get_mut(entity) {
+                ticket.note_edit(agent, &state, crowds);
+            }
+        });
+    }
 
     let registry = &mut Registry::new(rest.p1(), log);
     each_stretch(&mut members, &system, |stretch| {
@@ -91,6 +97,16 @@ pub(super) fn decide(
         });
     }
     next_tick.0 = tick.wrapping_add(1);
+}
+
+/// Looks at whole columns of change ticks, which is several times faster than a `Changed` filter.
+fn may_have_edits(stamps: &Stamps, system: &SystemChangeTick) -> bool {
+    let is_new = |tick: &Tick| tick.is_newer_than(system.last_run(), system.this_run());
+    let has_new = |ticks: &[Tick]| ticks.iter().fold(false, |any, tick| any | is_new(tick));
+    let Ok(mut tables) = stamps.contiguous_iter() else { return true };
+    tables.any(|(agents, states)| {
+        has_new(agents.changed_ticks_slice()) || has_new(states.changed_ticks_slice())
+    })
 }
 
 /// Visits all agents in memory order, several at a time, whatever their crowds.
