@@ -186,6 +186,17 @@ class TinyEnds(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return F.max_pool2d(y, 1, self.scale) if self.thin else y
 
 
+class FirstColumns(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """Has the input and output sizes of a perceptron, and next to none of its work."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x[:, : self.count]
+
+
 def ncnn_vulkan(name: str) -> Iterator[Measure]:
     """ncnn on Vulkan. Its Python API takes host data, so the copies' own time is taken off."""
     import ncnn
@@ -194,10 +205,10 @@ def ncnn_vulkan(name: str) -> Iterator[Measure]:
     def load(net: torch.nn.Module, x: torch.Tensor) -> Callable[[], Array]:
         # The converter runs the network many times, and its result takes any size of picture.
         sample = x[:, :, :8, :8] if x.dim() == 4 and x.shape[2] != x.shape[3] else x
-        torch.jit.trace(net.eval(), sample, check_trace=False).save("model.pt")
+        workloads.export(net.eval(), sample, Path("model.onnx"))
         shape = f"inputshape={list(sample.shape)}".replace(" ", "")
         converter = Path(pnnx.__file__).with_name("pnnx")
-        subprocess.run([converter, "model.pt", shape], check=True, capture_output=True)
+        subprocess.run([converter, "model.onnx", shape], check=True, capture_output=True)
         engine = ncnn.Net()
         engine.opt.use_vulkan_compute = True
         engine.opt.use_fp16_arithmetic = True
@@ -221,7 +232,7 @@ def ncnn_vulkan(name: str) -> Iterator[Measure]:
             TinyEnds(torch.nn.Identity(), scale, True),
         )
     else:
-        ends = torch.nn.AvgPool1d(1, 6)
+        ends = FirstColumns(net(x).shape[1])
     whole, copies, expected = load(net, x), load(ends, x), reference(net, x)
 
     def measure() -> Result:
