@@ -42,7 +42,8 @@ pub fn conversions(app: &App, folder: &Path) {
 
 fn as_wgsl(source: ShaderCacheSource) -> String {
     let ShaderCacheSource::Naga(module) = source else { panic!("Bevy composes to a module") };
-    let mut validator = valid::Validator::new(valid::ValidationFlags::all(), default());
+    let mut validator =
+        valid::Validator::new(valid::ValidationFlags::all(), valid::Capabilities::all());
     let info = validator.validate(&module).unwrap();
     wgsl::write_string(&module, &info, wgsl::WriterFlags::EXPLICIT_TYPES).unwrap()
 }
