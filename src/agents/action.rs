@@ -13,7 +13,6 @@ use std::fmt;
 #[reflect(opaque, Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Action {
     /// The bits of the continuous actions, then the discrete ones.
-    #[serde(with = "super::inline_list")]
     words: SmallVec<[u32; 4]>,
     continuous: usize,
     tick: u64,

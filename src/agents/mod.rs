@@ -7,7 +7,6 @@ mod action;
 mod crowd;
 mod decide;
 mod head;
-mod inline_list;
 mod observation;
 #[cfg(feature = "render")]
 mod pictures;

@@ -12,7 +12,6 @@ use smallvec::SmallVec;
 #[type_path = "bevy_infer"]
 #[reflect(opaque, Component, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
-    #[serde(with = "super::inline_list")]
     pub(super) joined: SmallVec<[f32; 8]>,
     pub(super) details: Option<Box<Details>>,
 }
