@@ -1,6 +1,9 @@
 //! Finds the assets that a handle names, and tells those that are loading from those that never will.
 
-use crate::{InferError, NeuralModel, error::Result};
+use crate::{
+    NeuralModel,
+    error::{Result, refuse},
+};
 use bevy::{asset::LoadState, ecs::system::SystemParam, prelude::*};
 #[cfg(feature = "render")]
 use bevy::{
@@ -43,7 +46,7 @@ fn find<'a, A: Asset>(
     match server.get_load_state(id) {
         Some(LoadState::Failed(error)) => Err(error.into()),
         Some(LoadState::Loading) => Ok(None),
-        _ => Err(InferError::Binding(absence.to_string())),
+        _ => refuse(absence.to_string()),
     }
 }
 
@@ -90,11 +93,11 @@ impl LinkedAssets<'_> {
         usage: fn(&A) -> RenderAssetUsages,
     ) -> Result<Option<&'a A>> {
         let absence = format_args!("{what} is a handle of no asset");
-        let asset = find(assets.ok_or(InferError::NoRenderer)?, &self.server, id, absence)?;
+        let asset = find(assets.ok_or(crate::InferError::NoRenderer)?, &self.server, id, absence)?;
         if asset.is_some_and(|asset| !usage(asset).contains(RenderAssetUsages::RENDER_WORLD)) {
-            return Err(InferError::Binding(format!(
+            return refuse(format!(
                 "{what} never reaches the GPU: add RENDER_WORLD to its `asset_usage`"
-            )));
+            ));
         }
         Ok(asset)
     }

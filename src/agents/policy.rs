@@ -76,7 +76,7 @@ impl Policy {
         let observation_len = total(|role| matches!(role, Role::Sensor(_)));
         let memory_len = total(|role| matches!(role, Role::Memory(_)));
         if observation_len == 0 {
-            return Err(InferError::Binding("the model takes no observation".into()));
+            return refuse("the model takes no observation");
         }
         let head = Head { parts: settings.actions.clone(), sampled };
         let mask_len = head.mask_len().max(total(|role| matches!(role, Role::Mask)));

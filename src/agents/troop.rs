@@ -11,6 +11,7 @@ use super::{
 use crate::assets::LinkedAssets;
 use crate::{InferError, error::Result};
 use bevy::{ecs::change_detection::Tick, prelude::*};
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// A troop is gone through several times, so it should stay in the nearest cache.
@@ -48,12 +49,8 @@ impl Troop<'_> {
         registry: &mut Registry,
         #[cfg(feature = "render")] assets: &LinkedAssets,
     ) {
-        let (mut places, mut count) = ([0; LARGEST_TROOP], 0);
-        for (index, ticket) in self.tickets.iter().enumerate() {
-            places[count] = index;
-            count += usize::from(ticket.rhythm.is_due(tick));
-        }
-        let due = &places[..count];
+        let places = (0..self.tickets.len()).filter(|&at| self.tickets[at].rhythm.is_due(tick));
+        let due: SmallVec<[usize; LARGEST_TROOP]> = places.collect();
         crowd.agents += self.tickets.len();
         crowd.due += due.len();
         if crowd.has_restarted {
@@ -63,7 +60,7 @@ impl Troop<'_> {
             Stage::Ready(running) => {
                 self.collect(running, registry);
                 self.ask(
-                    due,
+                    &due,
                     running,
                     registry,
                     #[cfg(feature = "render")]

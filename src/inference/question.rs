@@ -12,6 +12,7 @@ use {
         Framing, Input,
         assets::LinkedAssets,
         batch::links::{End, Link},
+        error::refuse,
         picture::Picture,
     },
     bevy::render::storage::ShaderBuffer,
@@ -215,7 +216,7 @@ impl Resolved {
                     "{name:?} is bound to state, a camera or several pictures, which only a \
                      Network or a NeuralEffect takes"
                 );
-                return Err(InferError::Binding(why));
+                return refuse(why);
             }
         };
         ty.check_size()?;
@@ -226,7 +227,7 @@ impl Resolved {
     fn link(&mut self, port: usize, name: &str, end: End) -> Result<()> {
         if self.device == Device::Cpu {
             let why = format!("{name:?} is bound to the GPU's memory, but the CPU was asked for");
-            return Err(InferError::Binding(why));
+            return refuse(why);
         }
         self.device = Device::Gpu;
         self.links.push(Link { item: 0, port, name: name.into(), end });

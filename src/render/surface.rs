@@ -1,6 +1,9 @@
 //! Textures as the conversion shaders see them, checked before wgpu would refuse them.
 
-use crate::{CameraTexture, InferError, error::Result};
+use crate::{
+    CameraTexture, InferError,
+    error::{Result, refuse},
+};
 use bevy::{
     camera::CompositingSpace,
     core_pipeline::{
@@ -131,16 +134,16 @@ impl Surface {
         let dimension = image.texture_view_descriptor.as_ref().and_then(|view| view.dimension);
         let layers = image.texture.depth_or_array_layers();
         if !dimension.map_or(layers == 1, |dimension| dimension == TextureViewDimension::D2) {
-            return Err(refuse(port, "must be viewed as one 2D layer"));
+            return Err(unfit(port, "must be viewed as one 2D layer"));
         }
-        Self::image(image, TextureUsages::TEXTURE_BINDING).map_err(|why| refuse(port, &why))
+        Self::image(image, TextureUsages::TEXTURE_BINDING).map_err(|why| unfit(port, &why))
     }
 
     /// An image to read as an effect's mask.
     pub fn mask(image: &GpuImage) -> Result<Self> {
         let surface = Self::source(image, "mask")?;
         if surface.kind != TexelKind::Float {
-            return Err(refuse("mask", "must have a normalised or float format"));
+            return Err(unfit("mask", "must have a normalised or float format"));
         }
         Ok(surface)
     }
@@ -158,13 +161,13 @@ impl Surface {
         let mut usage = TextureUsages::RENDER_ATTACHMENT;
         // Each mip level is made of the one above it.
         usage.set(TextureUsages::TEXTURE_BINDING, levels.len() > 1);
-        let surface = Self::image(image, usage).map_err(|why| refuse(port, &why))?;
+        let surface = Self::image(image, usage).map_err(|why| unfit(port, &why))?;
         let format = surface.format;
         if surface.kind != TexelKind::Float || format.has_depth_aspect() {
-            return Err(refuse(port, &format!("is {format:?}: use a normalised or float format")));
+            return Err(unfit(port, &format!("is {format:?}: use a normalised or float format")));
         }
         if let Some(chosen) = chosen {
-            let missing = || refuse(port, &format!("has no layer {chosen}"));
+            let missing = || unfit(port, &format!("has no layer {chosen}"));
             let index = layers.nth(chosen as usize).ok_or_else(missing)?;
             layers = index..index + 1;
         }
@@ -244,7 +247,7 @@ impl Table {
         {
             let why = "a Lut needs a domain that is not empty, and a 3D image of a normalised or \
                        float format with TEXTURE_BINDING usage";
-            return Err(InferError::Binding(why.into()));
+            return refuse(why);
         }
         Ok(Self { view: image.texture_view.clone(), domain, is_srgb: format.is_srgb() })
     }
@@ -255,6 +258,6 @@ fn has_usage(image: &GpuImage, usage: TextureUsages) -> bool {
     of_view.filter(|usage| !usage.is_empty()).unwrap_or(image.texture.usage()).contains(usage)
 }
 
-fn refuse(port: &str, why: &str) -> InferError {
+fn unfit(port: &str, why: &str) -> InferError {
     InferError::Binding(format!("the image bound to {port:?} {why}"))
 }
